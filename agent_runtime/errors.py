@@ -1,0 +1,37 @@
+"""Errors that say what happened and what to do next. The command prints them with no traceback."""
+
+
+class AgentRuntimeError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class ConfigError(AgentRuntimeError, ValueError):
+    """An option or a configuration file cannot be used."""
+
+
+class ModelError(AgentRuntimeError):
+    """A model cannot be found, loaded or run."""
+
+
+class ContextOverflow(ModelError):
+    """A request cannot fit the model's context."""
+
+
+class Overloaded(ModelError):
+    """The model's queue is full. Try again later."""
+
+
+class ToolDefinitionError(AgentRuntimeError, ValueError):
+    """A function or a schema cannot become a tool."""
+
+
+class ToolError(AgentRuntimeError):
+    """Raise it in a tool to give the model this message, as it is, as the call's error."""
+
+
+class MCPError(AgentRuntimeError):
+    """An MCP server cannot be started or reached."""
+
+
+class SandboxError(AgentRuntimeError):
+    """A sandbox cannot be started or reached."""

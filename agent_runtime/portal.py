@@ -1,0 +1,98 @@
+"""Bridges between blocking code, threads and event loops."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from agent_runtime.errors import AgentRuntimeError
+
+T = TypeVar("T")
+
+
+class Portal:
+    """An event loop on a daemon thread, started on first use. Work starts in the order given."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start `work` and return at once."""
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                self._thread = threading.Thread(
+                    target=_serve, args=(self._loop,), name=self._name, daemon=True
+                )
+                self._thread.start()
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work` from any loop. Cancelling the caller cancels the work."""
+        return await asyncio.wrap_future(self.submit(work))
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Block until `work` ends. Ctrl-C cancels it and waits for its clean-up."""
+        if threading.current_thread() is self._thread:
+            work.close()
+            raise AgentRuntimeError(
+                "A blocking method was called from an async tool that it would wait for. "
+                "Await its async form instead, such as `await agent.arun(...)`."
+            )
+        ended = threading.Event()
+
+        async def watched() -> T:
+            try:
+                return await work
+            finally:
+                ended.set()
+
+        future = self.submit(watched())
+        try:
+            return future.result()
+        except BaseException:
+            if future.cancel():
+                ended.wait(CLEANUP_SECONDS)
+            raise
+
+    def stop(self) -> None:
+        """End the loop and its thread. Later work starts new ones."""
+        with self._lock:
+            loop, self._loop = self._loop, None
+        if loop is not None:
+            loop.call_soon_threadsafe(loop.stop)
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    # The runner cancels what is left and closes the loop.
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.get_loop().run_forever()
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Run `function` on a thread of its own, which neither queues for a pool nor blocks exit."""
+    future: Future[T] = Future()
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(context.run(function))
+            except StopIteration as error:  # An asyncio future cannot hold this one.
+                future.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=work, name="agent-runtime-worker", daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+CLEANUP_SECONDS = 10.0
+
+# MCP connections and sandboxes live here, so that runs on any loop or thread can share them.
+services = Portal("agent-runtime-services")

@@ -1,0 +1,1 @@
+"""Tools: their definitions, sources, retrieval and execution."""

@@ -1,0 +1,31 @@
+"""Tools that come from something with a lifetime, such as a server or a container."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from agent_runtime.tools.tool import Tool
+
+
+class ToolSource(ABC):
+    """An agent opens its sources once, before its first run, and closes them when it closes.
+
+    Several agents may share one source, so `open` and `close` nest. Any loop may await them.
+    """
+
+    name: str
+    """Prefixes this source's tools when their names collide with others."""
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Start. One that raises has cleaned up after itself, and is not closed."""
+
+    @abstractmethod
+    def tools(self) -> Sequence[Tool]:
+        """The tools now on offer: the same objects for as long as they do not change."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Release everything, once each `open` has had its `close`."""
+
+    async def end_session(self, session: str) -> None:  # noqa: B027
+        """Release what was kept for a `CallScope.session` that will make no more calls."""
