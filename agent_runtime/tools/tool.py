@@ -15,8 +15,9 @@ class Tool:
     """A function that the model may call.
 
     `parameters` is a JSON Schema of an object, and `function` takes its properties as keyword
-    arguments, sync or async. A `sequential` tool runs its calls of one turn in order. A `pinned`
-    tool is always in the prompt. `timeout=None` leaves the time limit to the function.
+    arguments, sync or async. A `sequential` tool runs its calls of one turn in order. One that
+    `needs_approval` waits for the agent's `approve`. A `pinned` tool is always in the prompt.
+    `timeout=None` leaves the time limit to the function.
     """
 
     name: str
@@ -26,10 +27,8 @@ class Tool:
     _: KW_ONLY
     timeout: float | None = DEFAULT_TIMEOUT
     sequential: bool = False
+    needs_approval: bool = False
     pinned: bool = False
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Scoring of models, retrieval and agents."""

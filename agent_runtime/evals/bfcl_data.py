@@ -1,0 +1,109 @@
+"""Reads the files of the Berkeley Function Calling Leaderboard."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent_runtime.errors import ConfigError
+from agent_runtime.tools.schema import argument_fault
+from agent_runtime.tools.tool import Tool
+
+CATEGORIES = ("simple", "multiple", "parallel", "parallel_multiple", "irrelevance")
+_FILE = re.compile(r"BFCL_v\d+_((?:live_)?([a-z_]+?)(?:_python)?)\.jsonl?", re.IGNORECASE)
+_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+
+Answer = dict[str, dict[str, list[Any]]]
+"""One expected call: its function's name, then each parameter's accepted values."""
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    category: str
+    instructions: str
+    prompt: str
+    functions: list[dict[str, Any]]
+    answers: list[Answer]
+
+
+def load_cases(path: str | Path) -> list[Case]:
+    """The single-turn Python cases in a BFCL folder or in one of its files."""
+    path = Path(path)
+    if not path.exists():
+        raise ConfigError(f"{path} does not exist. Give a folder of BFCL files, or one of them.")
+    cases: list[Case] = []
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        match = _FILE.fullmatch(file.name)
+        if match and match[2].lower() in CATEGORIES:
+            cases += _read_cases(file, match[1].lower())
+    if not cases:
+        raise ConfigError(
+            f"No BFCL cases in {path}. Files are named like BFCL_v4_parallel.json, for the "
+            f"categories {', '.join(CATEGORIES)}."
+        )
+    return cases
+
+
+def _read_cases(file: Path, category: str) -> Iterator[Case]:
+    answers = None
+    if not category.endswith("irrelevance"):
+        answer_file = file.parent / "possible_answer" / file.name
+        answers = {r["id"]: r["ground_truth"] for r in _rows(answer_file, "id", "ground_truth")}
+    for row in _rows(file, "id", "question", "function"):
+        if answers is not None and row["id"] not in answers:
+            raise ConfigError(f"{answer_file} has no answer for {row['id']}.")
+        try:
+            turn = row["question"][0]
+            instructions = "\n".join(m["content"] for m in turn if m["role"] == "system")
+            prompt = "\n".join(m["content"] for m in turn if m["role"] != "system")
+        except (LookupError, TypeError):
+            raise ConfigError(
+                f"{file}: the question of {row['id']} is not a list of turns."
+            ) from None
+        expected = [] if answers is None else answers[row["id"]]
+        yield Case(row["id"], category, instructions, prompt, row["function"], expected)
+
+
+def _rows(file: Path, *keys: str) -> Iterator[dict[str, Any]]:
+    try:
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"Cannot read {file} as UTF-8 text: {error}") from None
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                row = json.loads(line)
+            except ValueError as error:
+                raise ConfigError(
+                    f"{file}, line {number}, is not one JSON value: {error}"
+                ) from None
+            if not isinstance(row, dict) or not row.keys() >= set(keys):
+                raise ConfigError(f"{file}, line {number}, needs the keys {', '.join(keys)}.")
+            yield row
+
+
+def to_tool(function: dict[str, Any]) -> Tool:
+    """A BFCL function as a tool that does nothing, with its types put into JSON Schema."""
+    schema = _json_schema(function["parameters"])
+    return Tool(function["name"], function.get("description", ""), schema, lambda **_: "done")
+
+
+def _json_schema(node: dict[str, Any]) -> dict[str, Any]:
+    schema = dict(node)
+    if schema.get("type") == "any":
+        del schema["type"]
+    elif isinstance(schema.get("type"), str):
+        schema["type"] = _TYPES.get(schema["type"], schema["type"])
+    if "properties" in schema:
+        schema["properties"] = {k: _json_schema(v) for k, v in schema["properties"].items()}
+    if isinstance(schema.get("items"), dict):
+        schema["items"] = _json_schema(schema["items"])
+    if "enum" in schema and all(argument_fault(schema, value) for value in schema["enum"]):
+        # The enum contradicts the type. On an array, it was meant for the items.
+        values = schema.pop("enum")
+        if "items" in schema:
+            schema["items"] = _json_schema(schema["items"] | {"enum": values})
+    return schema

@@ -1,0 +1,75 @@
+"""JSON Schema, as tools use it."""
+
+import json
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, validators
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+Schema = dict[str, Any]
+
+_MAX_FAULTS = 3
+_MAX_FAULT_LENGTH = 300
+
+
+def schema_fault(schema: Schema) -> str | None:
+    """Why `schema` cannot describe a tool's parameters, if it cannot."""
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        return 'its parameters must be a JSON Schema with "type": "object"'
+    try:
+        json.dumps(schema, allow_nan=False)
+        _validator_class(schema).check_schema(schema)
+    except SchemaError as error:
+        return f"its schema is invalid at {error.json_path}: {error.message[:_MAX_FAULT_LENGTH]}"
+    except (TypeError, ValueError, RecursionError) as error:
+        return f"its schema is not JSON: {error}"
+    return None
+
+
+def argument_fault(schema: Schema, arguments: object) -> str | None:
+    """What is wrong with `arguments`, in words for the model, if anything is."""
+    # An empty registry: the default one would fetch a remote `$ref`.
+    validator = _validator_class(schema)(schema, registry=Registry())
+    faults = []
+    try:
+        for error in validator.iter_errors(arguments):
+            place = ".".join(map(str, error.absolute_path))
+            faults.append(f"{place}: " * bool(place) + error.message[-_MAX_FAULT_LENGTH:])
+            if len(faults) == _MAX_FAULTS:
+                break
+    except Unresolvable as error:
+        return f"the tool's schema refers to {error.ref}, which it does not contain"
+    return "; ".join(faults) or None
+
+
+def _validator_class(schema: Schema) -> Any:
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
+def inline_references(schema: Schema) -> Schema:
+    """Write each of `$defs` where it is used, as small models read best, unless one recurses."""
+    definitions = {f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}
+
+    def inline(node: Any, within: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [inline(item, within) for item in node]
+        if not isinstance(node, dict):
+            return node
+        target = node.get("$ref")
+        if isinstance(target, str) and target in definitions:
+            if target in within:
+                raise RecursionError
+            rest = {key: value for key, value in node.items() if key != "$ref"}
+            return inline(definitions[target] | rest, (*within, target))
+        # A discriminator's mapping would point at the definitions that are gone.
+        tagged = isinstance(node.get("oneOf"), list)
+        return {
+            k: inline(v, within) for k, v in node.items() if not (tagged and k == "discriminator")
+        }
+
+    try:
+        inlined: Schema = inline({k: v for k, v in schema.items() if k != "$defs"}, ())
+    except RecursionError:
+        return schema
+    return inlined
