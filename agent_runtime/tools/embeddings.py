@@ -1,0 +1,136 @@
+"""Sentence embeddings from a model that is loaded once and shared."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.tools.vector_cache import VectorCache
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+Floats: TypeAlias = NDArray[np.float32]
+EmbedderSource: TypeAlias = "str | os.PathLike[str] | SentenceTransformer | None"
+
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+_CHUNK = 256  # Texts between two saves, so that an interrupted first start keeps its work.
+
+
+class Embedder:
+    """Turns texts into unit vectors, from any thread."""
+
+    def __init__(self, model: SentenceTransformer) -> None:
+        self.model = model
+        self._cache = VectorCache(_fingerprint(model))
+        self._lock = threading.Lock()  # A tokenizer's padding and truncation are mutable state.
+
+    def queries(self, texts: Sequence[str]) -> Floats:
+        """A row for each request. Requests are never written to disk."""
+        with self._lock:
+            vectors = self.model.encode_query(
+                list(texts), normalize_embeddings=True, show_progress_bar=False
+            )
+        return np.asarray(vectors, np.float32)
+
+    def documents(self, texts: Sequence[str]) -> Floats:
+        """A row for each text, embedding only those that are not on disk."""
+        known = self._cache.read(texts)
+        missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
+        for start in range(0, len(missing), _CHUNK):
+            chunk = missing[start : start + _CHUNK]
+            with self._lock:
+                vectors = self.model.encode_document(
+                    chunk, normalize_embeddings=True, show_progress_bar=False
+                )
+            fresh = dict(zip(chunk, map(bytes, np.asarray(vectors, np.float32)), strict=True))
+            self._cache.write(fresh)
+            known |= fresh
+        return np.frombuffer(b"".join(map(known.__getitem__, texts)), np.float32).reshape(
+            len(texts), -1
+        )
+
+
+_loading = threading.Lock()
+_named: dict[str, SentenceTransformer] = {}
+_in_use: WeakValueDictionary[int, Embedder] = WeakValueDictionary()
+
+
+def load_embedder(source: EmbedderSource = None) -> Embedder:
+    """The one `Embedder` of a model name, a folder or a loaded model."""
+    from sentence_transformers import SentenceTransformer
+
+    with _loading:
+        if source is None or isinstance(source, str | os.PathLike):
+            name = DEFAULT_EMBEDDER if source is None else os.fspath(source)
+            if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
+                name = str(Path(folder).resolve())
+            if name not in _named:
+                _named[name] = _load(name)
+            source = _named[name]
+        elif not isinstance(source, SentenceTransformer):
+            raise ConfigError(
+                "embedder must be a model name, a folder or a SentenceTransformer, "
+                f"not {type(source).__name__}."
+            )
+        return _in_use.get(id(source)) or _in_use.setdefault(id(source), Embedder(source))
+
+
+def _load(name: str) -> SentenceTransformer:
+    from sentence_transformers import SentenceTransformer
+
+    # On the CPU, because an accelerator's memory is better spent on the language model.
+    with _quiet():
+        with suppress(Exception):  # Not downloaded, or only in part.
+            return SentenceTransformer(name, device="cpu", local_files_only=True)
+        try:
+            return SentenceTransformer(name, device="cpu")
+        except Exception as error:  # The hub, the weights and the tokenizer each have their own.
+            cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+            raise ModelError(
+                f"Cannot load the embedding model {name!r}: {cause}\n"
+                "Check the name and the network, or set embedder to the folder of a "
+                "sentence-transformers model."
+            ) from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the libraries' progress bars and load reports, then restore the user's settings."""
+    import logging
+
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from transformers.utils.logging import set_tqdm_hook
+
+    names = ("sentence_transformers", "transformers", "huggingface_hub")
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    hook = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        for logger in levels:
+            logger.setLevel(logging.CRITICAL)
+        with disable_progress_bars():
+            yield
+    finally:
+        set_tqdm_hook(hook)
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+def _fingerprint(model: SentenceTransformer) -> str:
+    """Names a model by what it is, since a name or a folder can come to hold other weights."""
+    settings = (model, model.prompts, model.default_prompt_name, model.truncate_dim)
+    digest = hashlib.sha256(repr((settings, model.max_seq_length)).encode())
+    for weights in model.parameters():
+        sample = weights.detach().flatten()[:: weights.numel() // 4096 + 1]
+        digest.update(sample.float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:32]
