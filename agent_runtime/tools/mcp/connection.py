@@ -1,0 +1,234 @@
+"""One connection to a server, owned from start to end by one task.
+
+The library's cancel scopes must be entered and left in the same task, so callers never touch them:
+they send requests through the client, and ask the owner to stop.
+"""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import anyio
+import httpx2
+import mcp_types as types
+from mcp import Client
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from agent_runtime.errors import MCPError
+from agent_runtime.tools.mcp.listing import Offer, read_offer
+from agent_runtime.tools.mcp.server import Endpoint, Server
+from agent_runtime.tools.mcp.transports import Stdio, Transport, ways_to
+
+T = TypeVar("T")
+
+LOGIN_SECONDS = 300
+RELISTEN_SECONDS = 5
+EVIDENCE_CHARACTERS = 1000
+CLIENT_INFO = types.Implementation(name="agent-runtime", version="0.1.0")
+LIST_CHANGES = (types.ToolListChangedNotification, types.ResourceListChangedNotification)
+
+log = logging.getLogger("agent_runtime")
+# Without a handler, each stray line on a server's stdout would print a traceback.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class NotDelivered(MCPError):
+    """The server turned a request away unread, so it is safe to send again."""
+
+
+class Connection:
+    """Starts connecting when made. Once it is not `usable` it never is again: make another."""
+
+    def __init__(self, server: Server, on_offer: Callable[[Offer], None]) -> None:
+        self.usable = True
+        self._server = server
+        self._on_offer = on_offer
+        self._ways = ways_to(server.address)
+        self._transport = self._ways[0]
+        self._client: Client | None = None
+        self._failure = f"MCP server {server.name!r} was closed while it started."
+        self._settled = asyncio.Event()
+        self._stale = asyncio.Event()
+        self._listing = asyncio.Lock()
+        self._requests = 0
+        self._scope = anyio.CancelScope()
+        self.owner = asyncio.create_task(self._own(), name=f"mcp-{server.name}")
+
+    async def ready(self) -> Client:
+        await self._settled.wait()
+        if self._client is None:
+            raise MCPError(self._failure)
+        return self._client
+
+    async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
+        """Send once. Cancelling the caller, or a timeout, cancels the request on the server."""
+        client = await self.ready()
+        self._requests += 1
+        try:
+            result = await send(client)
+            # A call that changed the tools should show them to the very next step. The result
+            # must not be held up by a server that is slow to list them.
+            with anyio.move_on_after(min(2, self._server.timeout)):
+                await self._refresh(client)
+            return result
+        except Exception as error:
+            if isinstance(error, ConnectionClosedError) or self._transport.session_lost:
+                self.usable = False
+            raise await self._request_error(error) from None
+        finally:
+            self._requests -= 1
+            if not self.usable and not self._requests:  # Siblings were left to finish.
+                self.stop()
+
+    def stop(self) -> None:
+        self.usable = False
+        self._scope.cancel()
+
+    async def _own(self) -> None:
+        address = self._server.address
+        login = LOGIN_SECONDS if isinstance(address, Endpoint) and address.auth else 0
+        self._scope.deadline = anyio.current_time() + self._server.startup_timeout + login
+        try:
+            with self._scope:
+                await self._connect()
+            if self._client is None and self.usable:
+                self._failure = await self._explain(
+                    f"did not start within {self._server.startup_timeout:g} s. "
+                    "Check that it is an MCP server, or raise startup_timeout"
+                )
+        finally:
+            self.usable = False
+            self._settled.set()
+
+    async def _connect(self) -> None:
+        for transport in self._ways:
+            self._transport = transport
+            try:
+                await self._serve()
+            except Exception as error:
+                if self._client is not None:
+                    return  # Requests in flight report it, and the next one reconnects.
+                if self._transport is self._ways[0]:
+                    self._failure = await self._explain(f"failed to start: {_reason(error)}")
+                if isinstance(_leaf(error), MCPError) or not self._transport.worth_another_way():
+                    break
+        self.usable = False
+
+    async def _serve(self) -> None:
+        async with (
+            Client(
+                self._watched(self._transport),
+                mode=self._transport.mode,
+                client_info=CLIENT_INFO,
+                message_handler=self._on_message,
+                read_timeout_seconds=max(self._server.timeout, self._server.startup_timeout),
+                # A result that strays from its schema still tells the model what happened.
+                validate_tool_results=False,
+                cache=None,
+            ) as client,
+            anyio.create_task_group() as tasks,
+        ):
+            self._on_offer(await read_offer(client))
+            self._scope.deadline = math.inf
+            self._client = client
+            self._settled.set()
+            tasks.start_soon(self._listen, client)
+            while True:
+                await self._stale.wait()
+                await self._refresh(client)
+
+    @asynccontextmanager
+    async def _watched(self, transport: Transport) -> AsyncIterator[Any]:
+        """The library tells no one when an idle server dies, so watch its stream end."""
+        sender, receiver = anyio.create_memory_object_stream[Any]()
+
+        async def relay(incoming: Any) -> None:
+            with sender, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                async for message in incoming:
+                    await sender.send(message)
+            if self._client is not None and self.usable:
+                log.warning("MCP server %r stopped. Its next call restarts it.", self._server.name)
+                self.stop()
+
+        async with transport.streams() as (incoming, outgoing), anyio.create_task_group() as tasks:
+            tasks.start_soon(relay, incoming)
+            with receiver:
+                yield receiver, outgoing
+            tasks.cancel_scope.cancel()
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, LIST_CHANGES):
+            self._stale.set()
+
+    async def _listen(self, client: Client) -> None:
+        """The stateless revision sends list changes only to those who subscribe."""
+        offered = client.server_capabilities
+        tools = bool(offered.tools and offered.tools.list_changed)
+        resources = bool(offered.resources and offered.resources.list_changed)
+        while client.protocol_version in MODERN_PROTOCOL_VERSIONS and (tools or resources):
+            with suppress(Exception):  # Calls work without it, and report an outage themselves.
+                async with client.listen(
+                    tools_list_changed=tools, resources_list_changed=resources
+                ) as changes:
+                    self._stale.set()  # Changes made before the subscription are not replayed.
+                    async for _ in changes:
+                        self._stale.set()
+            await anyio.sleep(RELISTEN_SECONDS)
+
+    async def _refresh(self, client: Client) -> None:
+        async with self._listing:
+            if not self._stale.is_set():
+                return
+            self._stale.clear()
+            try:
+                self._on_offer(await read_offer(client))
+            except asyncio.CancelledError:
+                self._stale.set()
+                raise
+            except Exception as error:
+                if not isinstance(error, ConnectionClosedError):
+                    log.warning(await self._explain(f"keeps its old tools: {_reason(error)}"))
+
+    async def _request_error(self, error: Exception) -> MCPError:
+        if isinstance(error, SessionNotFoundError):
+            return NotDelivered(await self._explain("lost its session. The call did not run"))
+        if isinstance(error, RequestTimeoutError):
+            what = "timed out. The call was cancelled, but may have run"
+        elif isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            what = f"cannot be reached: {_reason(error)}. The call did not run"
+        elif isinstance(error, ConnectionClosedError):
+            what = "was lost during the call, which may have run and was not sent again"
+        else:
+            what = f"failed the call: {_reason(error)}"
+            return MCPError(await self._explain(what, not isinstance(self._transport, Stdio)))
+        return MCPError(await self._explain(what))
+
+    async def _explain(self, what: str, with_evidence: bool = True) -> str:
+        server = self._server
+        text = server.redact(f"MCP server {server.name!r} {what.rstrip('.')}.")
+        # Hide secrets first: the cut could leave half of one.
+        evidence = server.redact(await self._transport.evidence()) if with_evidence else ""
+        label = "\nIts stderr ends:\n" if isinstance(self._transport, Stdio) else " "
+        return text + label + evidence[-EVIDENCE_CHARACTERS:] if evidence else text
+
+
+def _leaf(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def _reason(error: BaseException) -> str:
+    error = _leaf(error)
+    if isinstance(error.__cause__, httpx2.RequestError | OAuthError):
+        error = error.__cause__
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return f"no connection ({str(error) or 'timed out'}). Check its URL, and that it is running"
+    if isinstance(error, httpx2.HTTPStatusError):
+        return error.response.reason_phrase  # Its message quotes the URL, which may hold a key.
+    return str(error) or type(error).__name__

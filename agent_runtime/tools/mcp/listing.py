@@ -1,0 +1,64 @@
+"""Reading what a server offers."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import mcp_types as types
+from mcp import Client
+from mcp.shared.exceptions import MCPError as ProtocolError
+
+from agent_runtime.errors import MCPError
+
+MAX_PAGES = 10_000
+
+
+@dataclass(frozen=True)
+class Offer:
+    tools: list[types.Tool]
+    has_resources: bool
+
+
+async def read_offer(client: Client) -> Offer:
+    tools = await _pages(client.list_tools, "tools")
+    # Many servers declare resources and have none: those should cost the model no tokens.
+    has_resources = False
+    if client.server_capabilities.resources:
+        try:
+            has_resources = bool(
+                (await client.list_resources()).resources or await _templates(client)
+            )
+        except (ProtocolError, ValueError):
+            has_resources = False  # Its tools are still good.
+    return Offer(tools, has_resources)
+
+
+async def list_resources(client: Client) -> str:
+    entries = [(item.uri, item) for item in await _pages(client.list_resources, "resources")]
+    entries += [(item.uri_template, item) for item in await _templates(client)]
+    return "\n".join(f"{uri}: {item.description or item.name}" for uri, item in entries)
+
+
+async def _templates(client: Client) -> list[Any]:
+    return await _pages(client.list_resource_templates, "resource_templates")
+
+
+async def _pages(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    items: list[Any] = []
+    seen: set[str] = set()
+    cursor = None
+    while len(seen) < MAX_PAGES:
+        try:
+            page = await fetch(cursor=cursor)
+        except ProtocolError as error:
+            if error.code == types.METHOD_NOT_FOUND and cursor is None:
+                return []
+            raise
+        items += getattr(page, field)
+        cursor = page.next_cursor
+        if not cursor:
+            return items
+        if cursor in seen:
+            raise MCPError(f"its list of {field} repeats a page")
+        seen.add(cursor)
+    raise MCPError(f"its list of {field} has more than {MAX_PAGES} pages")
