@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -38,8 +39,9 @@ class Embedder:
     def queries(self, texts: Sequence[str]) -> Floats:
         """A row for each request. Requests are never written to disk."""
         with self._lock:
+            # Batches are sorted by length, so small ones spend little on padding.
             vectors = self.model.encode_query(
-                list(texts), normalize_embeddings=True, show_progress_bar=False
+                list(texts), batch_size=4, normalize_embeddings=True, show_progress_bar=False
             )
         return np.asarray(vectors, np.float32)
 
@@ -56,9 +58,8 @@ class Embedder:
             fresh = dict(zip(chunk, map(bytes, np.asarray(vectors, np.float32)), strict=True))
             self._cache.write(fresh)
             known |= fresh
-        return np.frombuffer(b"".join(map(known.__getitem__, texts)), np.float32).reshape(
-            len(texts), -1
-        )
+        packed = b"".join(known[text] for text in texts)
+        return np.frombuffer(packed, np.float32).reshape(len(texts), -1)
 
 
 _loading = threading.Lock()
@@ -73,8 +74,10 @@ def load_embedder(source: EmbedderSource = None) -> Embedder:
     with _loading:
         if source is None or isinstance(source, str | os.PathLike):
             name = DEFAULT_EMBEDDER if source is None else os.fspath(source)
-            if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112
-                name = str(Path(folder).resolve())
+            if not name.strip():
+                raise ConfigError("embedder is empty. Give a model name or a folder, or omit it.")
+            if (folder := Path(name).expanduser()).is_dir():
+                name = str(folder.resolve())
             if name not in _named:
                 _named[name] = _load(name)
             source = _named[name]
@@ -107,8 +110,6 @@ def _load(name: str) -> SentenceTransformer:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hide the libraries' progress bars and load reports, then restore the user's settings."""
-    import logging
-
     from huggingface_hub.utils.tqdm import disable_progress_bars
     from transformers.utils.logging import set_tqdm_hook
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,7 +10,7 @@ import Stemmer
 
 from agent_runtime.tools.embeddings import Floats
 
-_K1, _B = 1.2, 0.75
+_K1, _B = 1.2, 0.4
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Chinese, Japanese and Korean do not set words apart, so they match by overlapping pairs.
@@ -60,7 +60,7 @@ class LexicalIndex:
     def scores(self, query: str) -> Floats:
         """Each document's score. A term adds at most 1, whatever the size of the catalogue."""
         scores = np.zeros(self._size, np.float32)
-        for term in Counter(terms(query)):
+        for term in dict.fromkeys(terms(query)):
             if term in self._postings:
                 rows, weights = self._postings[term]
                 scores[rows] += weights

@@ -11,7 +11,7 @@ from agent_runtime.tools.tool import Tool
 MAX_SUMMARY = 1000
 MAX_DETAILS = 2000
 MAX_SCHEMA_NODES = 500
-MAX_QUERY = 4000
+MAX_QUERY = 2000
 MAX_PARTS = 32
 
 _BREAK = re.compile(
@@ -21,9 +21,9 @@ _BREAK = re.compile(
 
 
 def summary(tool: Tool) -> str:
-    """The name in words, and the description."""
+    """The name in words, and the description or else the parameters."""
     name = split_identifiers(tool.name).replace(".", " ").replace("-", " ")
-    return _encodable(f"{name}: {tool.description}"[:MAX_SUMMARY])
+    return _encodable(f"{name}: {tool.description or details(tool)}"[:MAX_SUMMARY])
 
 
 def details(tool: Tool) -> str:

@@ -1,0 +1,32 @@
+"""Exhaustive search of tool vectors, in faiss."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_runtime.tools.embeddings import Floats
+
+
+class DenseIndex:
+    """Scores a query against what sets each tool apart from the rest of its catalogue."""
+
+    def __init__(self, vectors: Floats) -> None:
+        import faiss
+
+        # Otherwise a vague description, being close to the mean, is close to every request.
+        centred = vectors - vectors.mean(axis=0)
+        faiss.normalize_L2(centred)
+        # A scan is bound by memory traffic, which half precision halves.
+        self._index = faiss.index_factory(vectors.shape[1], "SQfp16", faiss.METRIC_INNER_PRODUCT)
+        self._index.add(centred)
+
+    def nearest(self, queries: Floats, count: int, allowed: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """The `count` best rows for each query. At least that many must be `allowed`."""
+        import faiss
+
+        bitmap = np.packbits(allowed, bitorder="little")
+        only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
+        return np.asarray(self._index.search(queries, count, params=only)[1])
+
+    def scores(self, queries: Floats, rows: NDArray[np.int64]) -> Floats:
+        """The cosine of each query with each of `rows`."""
+        return np.asarray(queries @ self._index.reconstruct_batch(rows).T)
