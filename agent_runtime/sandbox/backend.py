@@ -1,0 +1,61 @@
+"""Chooses between Docker and bubblewrap."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from agent_runtime.errors import ConfigError, SandboxError
+from agent_runtime.sandbox.bubblewrap import Bubblewrap
+from agent_runtime.sandbox.container import Launch
+from agent_runtime.sandbox.docker import Docker
+from agent_runtime.sandbox.host import Unusable
+from agent_runtime.sandbox.settings import Settings
+
+
+class Backend(Protocol):
+    """Making one checks that it works here, and raises `Unusable` if not."""
+
+    name: str
+    version: str
+    unenforced: tuple[str, ...]
+
+    async def prepare(self, settings: Settings) -> None:
+        """Build or fetch what containers need, unless it is there."""
+
+    def launch(self, settings: Settings, name: str) -> Launch:
+        """How to start one container."""
+
+
+_BACKENDS: dict[str, type[Docker | Bubblewrap]] = {"docker": Docker, "bubblewrap": Bubblewrap}
+
+
+def choose(name: str | None, *, needs_docker: bool = False) -> Backend:
+    """The back end `name`, or with `None` the first that works."""
+    if name is not None and name not in _BACKENDS:
+        raise ConfigError(f"backend must be 'docker' or 'bubblewrap', not {name!r}.")
+    if needs_docker and name == "bubblewrap":
+        raise ConfigError("image, base_image and runtime need Docker. Drop them, or backend.")
+    reasons = []
+    for candidate in ["docker"] if needs_docker else [name] if name else _BACKENDS:
+        try:
+            return _BACKENDS[candidate]()
+        except Unusable as reason:
+            reasons.append(str(reason))
+    raise SandboxError(" ".join(["No sandbox is available.", *reasons]))
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    backend: str | None
+    """Its name, or `None` when neither works."""
+    message: str
+    """What will be used and what it cannot limit, or how to get a sandbox."""
+
+
+def diagnose() -> Diagnosis:
+    """Which back end `Sandbox()` would use. It builds nothing and never raises."""
+    try:
+        backend = choose(None)
+    except SandboxError as error:
+        return Diagnosis(None, str(error))
+    gaps = f", which cannot limit: {', '.join(backend.unenforced)}" if backend.unenforced else ""
+    return Diagnosis(backend.name, backend.version + gaps)

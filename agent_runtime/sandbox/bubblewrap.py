@@ -1,0 +1,116 @@
+"""The bubblewrap back end: the host's programs, read-only, in namespaces of their own."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from agent_runtime.home import state_dir
+from agent_runtime.sandbox import guest
+from agent_runtime.sandbox.container import Launch
+from agent_runtime.sandbox.host import Unusable, build, digest, probe, warn_once
+from agent_runtime.sandbox.settings import NOBODY, WORKSPACE, Settings
+
+_SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"]
+_CONFIGURATION = ["/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts"]
+_NETWORK = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs", "/etc/pki/ca-trust/extracted"]
+_SHARED_MEMORY = 64 << 20
+_PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+
+    def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise Unusable("bubblewrap needs Linux.")
+        if not (program := shutil.which("bwrap")):
+            raise Unusable("bubblewrap is not installed: `sudo apt-get install bubblewrap`.")
+        self._program = program
+        self._options = probe(program, "--help")[1]
+        ok, text = probe(*self._isolation(), "true")
+        if not ok:
+            raise Unusable(f"bubblewrap cannot run ({text}): allow it to make user namespaces.")
+        self.version = probe(program, "--version")[1].strip()
+        self.unenforced: tuple[str, ...] = (
+            "CPU",
+            "total memory (each process is limited)",
+            *(["processes (when run as root)"] if os.getuid() == 0 else []),
+            *([] if "--size" in self._options else ["scratch space"]),
+            "system calls",
+        )
+        self._venv = Path()
+
+    async def prepare(self, settings: Settings) -> None:
+        """Make a virtual environment with what the default image has."""
+        warn_once(f"The sandbox uses bubblewrap, which cannot limit: {', '.join(self.unenforced)}.")
+        wanted = [*guest.source("requirements.txt").split(), *settings.packages]
+        self._venv = state_dir("sandbox").resolve() / digest(str(_PYTHON), sys.version, *wanted)
+        with self._venv.with_suffix(".lock").open("w") as lock:
+            while not _try_lock(lock.fileno()):  # noqa: ASYNC110 (another process holds it)
+                await asyncio.sleep(0.2)
+            if not (self._venv / "complete").exists():
+                venv = ("-I", "-m", "venv", "--clear", str(self._venv))
+                await build("Making the sandbox's Python", str(_PYTHON), *venv)
+                # Wheels only: a source package would run its build script outside the sandbox.
+                pip = ("-I", "-m", "pip", "install", "--only-binary=:all:", "--progress-bar=off")
+                python = str(self._venv / "bin/python")
+                await build("Installing the sandbox's packages", python, *pip, *wanted)
+                (self._venv / "complete").touch()
+
+    def launch(self, settings: Settings, name: str) -> Launch:
+        argv = self._isolation()
+        argv += [*self._tmpfs("/tmp", settings.scratch), *self._tmpfs("/dev/shm", _SHARED_MEMORY)]
+        if settings.workspace:
+            bind = "--ro-bind" if settings.read_only else "--bind"
+            argv += [bind, str(settings.workspace), WORKSPACE]
+        else:
+            argv += self._tmpfs(WORKSPACE, settings.scratch)
+        argv += ["--ro-bind", str(self._venv), "/venv", *_shared(_interpreter())]
+        if settings.network:
+            argv += ["--share-net", *_shared(_NETWORK)]
+        path = "/venv/bin:/usr/local/bin:/usr/bin:/bin"
+        for key, value in {"PATH": path, **settings.environment}.items():
+            argv += ["--setenv", key, value]
+        argv += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORKSPACE]
+        return Launch(
+            [*argv, "sh", "-c", guest.script("boot.sh")],
+            rlimits={
+                "RLIMIT_DATA": settings.memory,
+                "RLIMIT_NPROC": settings.processes,
+                "RLIMIT_CORE": 0,
+            },
+        )
+
+    def _isolation(self) -> list[str]:
+        return [
+            *(self._program, "--unshare-all", "--unshare-user", "--cap-drop", "ALL"),
+            *(["--disable-userns"] if "--disable-userns" in self._options else []),
+            *("--uid", str(NOBODY), "--gid", str(NOBODY), "--hostname", "sandbox"),
+            *("--as-pid-1", "--die-with-parent", "--new-session", "--clearenv"),
+            *_shared([*_SYSTEM, *_CONFIGURATION]),
+            *("--proc", "/proc", "--dev", "/dev"),
+        ]
+
+    def _tmpfs(self, path: str, size: int) -> list[str]:
+        return [*(["--size", str(size)] if "--size" in self._options else []), "--tmpfs", path]
+
+
+def _shared(paths: list[str]) -> list[str]:
+    return [word for path in paths for word in ("--ro-bind-try", path, path)]
+
+
+def _interpreter() -> list[str]:
+    """This Python's program and libraries, and no more: its prefix may be a home folder."""
+    paths = [_PYTHON, _PYTHON.parent.with_name("lib"), _PYTHON.parent.with_name("lib64")]
+    return [str(path) for path in paths if not any(map(path.is_relative_to, _SYSTEM))]
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,81 @@
+"""The `python` tool: cells for the kernel in `sandbox/kernel.py`."""
+
+import asyncio
+import base64
+import json
+from dataclasses import replace
+
+from agent_runtime.messages import Image
+from agent_runtime.sandbox.container import Container
+from agent_runtime.sandbox.output import Execution
+from agent_runtime.sandbox.process import TIMED_OUT, timed_out
+from agent_runtime.sandbox.worker_link import WorkerProcess
+
+INTERRUPT_SECONDS = 1
+LOST = "Python restarted: its variables and imports are gone. Files remain."
+
+
+class Python:
+    def __init__(self, container: Container) -> None:
+        self._container = container
+        self._kernel: WorkerProcess | None = None
+        self._directory = ""
+        self._lock = asyncio.Lock()
+
+    async def run_alone(self, code: str, directory: str, seconds: float) -> Execution:
+        """Run in a kernel of its own."""
+        kernel = self._container.spawn_kernel()
+        kernel.write(_request(code, directory))
+        exit_code = await kernel.finish(seconds)
+        cell_code, images = _take_reply(kernel) or (exit_code, ())
+        return replace(kernel.take(exit_code or cell_code), images=images)
+
+    async def run(self, code: str, directory: str, seconds: float) -> Execution:
+        """Run in the kernel that keeps its state. It follows the shell when that changes folder."""
+        async with self._lock:
+            kernel = self._live_kernel()
+            kernel.write(_request(code, directory if directory != self._directory else ""))
+            self._directory = directory
+
+            def answered() -> bool:
+                return kernel.reply.endswith(b"\n")
+
+            in_time = False
+            try:
+                in_time = await kernel.wait(seconds, answered)
+            finally:
+                if not in_time:  # An interrupt keeps the variables, so try that first.
+                    kernel.interrupt()
+                    await kernel.wait(INTERRUPT_SECONDS, answered)
+                if (reply := _take_reply(kernel)) is None:
+                    await kernel.stop()
+
+            if not in_time:
+                kernel.remarks.append(timed_out(seconds))
+            if reply is None:
+                self._kernel = None
+                kernel.remarks.append(LOST)
+            exit_code, images = reply or (kernel.exit_code or 1, ())
+            return replace(kernel.take(exit_code if in_time else TIMED_OUT), images=images)
+
+    def _live_kernel(self) -> WorkerProcess:
+        old = self._kernel
+        if old and old.exit_code is None:
+            return old
+        self._kernel, self._directory = self._container.spawn_kernel(), ""
+        if old:
+            self._kernel.remarks.append(LOST)
+        return self._kernel
+
+
+def _request(code: str, directory: str) -> bytes:
+    return json.dumps({"code": code, "directory": directory}).encode() + b"\n"
+
+
+def _take_reply(kernel: WorkerProcess) -> tuple[int, tuple[Image, ...]] | None:
+    line, kernel.reply = kernel.reply, bytearray()
+    try:
+        reply = json.loads(line)
+        return int(reply["exit_code"]), tuple(Image(base64.b64decode(x)) for x in reply["images"])
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return None

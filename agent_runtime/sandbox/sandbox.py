@@ -1,0 +1,265 @@
+"""The public `Sandbox`. Its state lives on the services loop, so any thread or loop may use it."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from agent_runtime.errors import ConfigError, SandboxError
+from agent_runtime.portal import in_thread, services
+from agent_runtime.sandbox.backend import choose
+from agent_runtime.sandbox.files import Files, pack
+from agent_runtime.sandbox.order import Turn
+from agent_runtime.sandbox.output import Execution, with_remarks
+from agent_runtime.sandbox.pool import Pool
+from agent_runtime.sandbox.process import TIMED_OUT
+from agent_runtime.sandbox.settings import WORKSPACE, Settings, parse_size
+from agent_runtime.sandbox.tools import ALL_TOOLS, Call, actions
+from agent_runtime.tools.source import ToolSource
+from agent_runtime.tools.tool import DEFAULT_TIMEOUT, CallScope, Tool, ToolOutput, current_call
+
+StrPath = str | os.PathLike[str]
+_SHARED = "\0shared"
+
+
+class Sandbox(ToolSource):
+    """Gives a model `bash` and `python` in a container with no network and none of your files.
+
+    Each run or conversation gets a container of its own. Inside `with`, there is one, which the
+    methods here and every agent share. docs/sandbox.md describes the options.
+    """
+
+    name = "sandbox"
+
+    def __init__(
+        self,
+        image: str | None = None,
+        *,
+        network: bool = False,
+        memory: int | str = "2g",
+        cpus: float = 2,
+        timeout: float = DEFAULT_TIMEOUT,
+        workspace: StrPath | None = None,
+        read_only: bool = False,
+        packages: Sequence[str] = (),
+        stateful: bool = True,
+        tools: Sequence[str] = ("bash", "python"),
+        processes: int = 512,
+        scratch: int | str | None = None,
+        idle_timeout: float = 1800,
+        max_containers: int = 32,
+        base_image: str | None = None,
+        runtime: str | None = None,
+        backend: str | None = None,
+    ) -> None:
+        if isinstance(packages, str):
+            raise ConfigError(f"packages must be a list, such as [{packages!r}].")
+        if isinstance(tools, str) or not set(tools) <= set(ALL_TOOLS):
+            raise ConfigError(f"tools must be a list out of {list(ALL_TOOLS)}, not {tools!r}.")
+        memory = parse_size("memory", memory)
+        self._settings = Settings(
+            image=image,
+            base_image=base_image,
+            runtime=runtime,
+            packages=tuple(packages),
+            network=network,
+            memory=memory,
+            # Scratch space is memory, and filling it must leave room to delete it.
+            scratch=memory // 4 if scratch is None else parse_size("scratch", scratch),
+            cpus=cpus,
+            processes=processes,
+            workspace=None if workspace is None else Path(workspace).expanduser().resolve(),
+            read_only=read_only,
+            timeout=timeout,
+            idle_timeout=idle_timeout,
+            max_containers=max_containers,
+        )
+        self._backend = choose(backend, needs_docker=bool(image or base_image or runtime))
+        self._pool = Pool(self._backend, self._settings)
+        self._actions = actions(stateful)
+        self._tools = tuple(self._tool(name) for name in dict.fromkeys(tools))
+        self._turns: dict[str, Turn] = {}
+        self._lifetime = asyncio.Lock()
+        self._opened = 0
+        self._entered = 0
+
+    @property
+    def backend(self) -> str:
+        """Either "docker" or "bubblewrap"."""
+        return self._backend.name
+
+    def bash(self, command: str) -> Execution:
+        """Run a command. The directory and exported variables carry over to the next."""
+        return self._direct("bash", command=command)
+
+    def python(self, code: str) -> Execution:
+        """Run code as a notebook would, with the last expression echoed and figures as images."""
+        return self._direct("python", code=code)
+
+    def read_file(self, path: str) -> Execution:
+        return self._direct("read_file", path=path)
+
+    def write_file(self, path: str, content: str) -> Execution:
+        return self._direct("write_file", path=path, content=content)
+
+    def edit_file(self, path: str, old: str, new: str) -> Execution:
+        """Replace `old`, which must occur exactly once."""
+        return self._direct("edit_file", path=path, old=old, new=new)
+
+    def terminal(self, text: str) -> Execution:
+        """Type a line, or a key such as "^C", into an interactive shell."""
+        return self._direct("terminal", text=text)
+
+    def copy_in(self, source: StrPath, folder: str = WORKSPACE) -> None:
+        """Copy a file or a folder of the host into `folder`, under its own name."""
+        services.run(self._copy_in(None, pack(Path(source)), folder))
+
+    def copy_out(self, path: str, folder: StrPath) -> list[Path]:
+        """Copy a file, or the files under a folder, into the host's `folder`."""
+
+        async def fetch() -> Files:
+            async with self._call(None) as call:
+                return await call.box.disk.copy_out(call.path(path))
+
+        return services.run(fetch()).save(folder)
+
+    def __enter__(self) -> Self:
+        services.run(self._enter())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        services.run(self._exit())
+
+    async def __aenter__(self) -> Self:
+        await services.call(self._enter())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await services.call(self._exit())
+
+    async def open(self) -> None:
+        """Build the image if it is missing, and start a container without waiting for it."""
+        await services.call(self._open())
+
+    def tools(self) -> Sequence[Tool]:
+        return self._tools
+
+    async def close(self) -> None:
+        await services.call(self._close())
+
+    async def end_session(self, session: str) -> None:
+        async def end() -> None:
+            self._turns.pop(session, None)
+            self._pool.end(session)
+
+        await services.call(end())
+
+    async def put_files(self, session: str, paths: Sequence[StrPath]) -> None:
+        """Copy the host's files into the session's workspace, unless that is the user's folder."""
+        if not self._settings.workspace:
+            for path in paths:
+                archive = await in_thread(lambda: pack(Path(path)))  # noqa: B023
+                await services.call(self._copy_in(CallScope(session, ""), archive, WORKSPACE))
+
+    async def take_files(self, session: str) -> Files:
+        """What the session's calls made or changed in the workspace since the last time.
+
+        Empty with `workspace=`, as those files are on the host already.
+        """
+
+        async def take() -> Files:
+            used = session in self._turns
+            if self._settings.workspace or not used or not self._pool.holds(self._key(session)):
+                return Files()
+            async with self._call(CallScope(session, "")) as call:
+                return await call.box.disk.made()
+
+        return await services.call(take())
+
+    async def _open(self) -> None:
+        async with self._lifetime:
+            if not self._opened:
+                await self._backend.prepare(self._settings)
+                self._pool.start_spare()
+            self._opened += 1
+
+    async def _close(self) -> None:
+        async with self._lifetime:
+            self._opened = max(0, self._opened - 1)
+            if not self._opened:
+                self._turns.clear()
+                await self._pool.close()
+
+    async def _enter(self) -> None:
+        await self._open()
+        self._entered += 1
+        try:
+            async with self._call(None):
+                pass
+        except BaseException:
+            await self._exit()
+            raise
+
+    async def _exit(self) -> None:
+        self._entered -= 1
+        if not self._entered:
+            self._pool.end(_SHARED)
+        await self._close()
+
+    def _key(self, session: str) -> str:
+        return _SHARED if self._entered else session
+
+    @asynccontextmanager
+    async def _call(self, scope: CallScope | None, exclusive: bool = False) -> AsyncIterator[Call]:
+        """Take a place in the turn. Nothing waits before that, so the calls' order holds."""
+        if not (self._opened if scope else self._entered):
+            raise SandboxError("The sandbox is not open. Use it inside `with Sandbox() as box:`.")
+        turn = Turn(scope.turn if scope else "")
+        if scope:
+            if scope.session not in self._turns or self._turns[scope.session].name != scope.turn:
+                self._turns[scope.session] = turn
+            turn = self._turns[scope.session]
+        key = self._key(scope.session) if scope else _SHARED
+        with self._pool.lease(key, shared=key == _SHARED) as box:
+            async with turn.place(exclusive) as (ticket, batch):
+                await box.container.ready()
+                batch.start = batch.start or box.shell.state
+                yield Call(box, batch.start, ticket, self._settings.timeout)
+
+    async def _run(self, scope: CallScope | None, name: str, values: dict[str, str]) -> Execution:
+        action = self._actions[name]
+        async with self._call(scope, action.exclusive) as call:
+            try:
+                result = await action.run(call, **values)
+            except SandboxError as error:
+                result = Execution(str(error), 1)
+            untold, call.box.untold = call.box.untold, []
+            return replace(result, text=with_remarks(result.text, *untold))
+
+    async def _copy_in(self, scope: CallScope | None, archive: bytes, folder: str) -> None:
+        async with self._call(scope) as call:
+            await call.box.disk.copy_in(archive, call.path(folder))
+
+    def _direct(self, name: str, **values: str) -> Execution:
+        return services.run(self._run(None, name, values))
+
+    def _tool(self, name: str) -> Tool:
+        async def function(**values: str) -> ToolOutput:
+            try:
+                result = await services.call(self._run(current_call.get(None), name, values))
+            except SandboxError as error:
+                return ToolOutput("", error=str(error))
+            code = result.exit_code
+            failure = "Timed out" if code == TIMED_OUT else f"Exit code {code}" if code else None
+            return ToolOutput(result.text, result.images, failure)
+
+        action = self._actions[name]
+        schema = {
+            "type": "object",
+            "properties": {key: {"type": "string"} for key in action.parameters},
+            "required": list(action.parameters),
+        }
+        return Tool(name, action.description, schema, function, timeout=None, pinned=True)

@@ -1,0 +1,76 @@
+"""What each tool does, and what the model reads about it. Every word costs prompt time."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from agent_runtime.sandbox.disk import resolve
+from agent_runtime.sandbox.output import Execution
+from agent_runtime.sandbox.pool import Box
+from agent_runtime.sandbox.shell import ShellState
+
+
+@dataclass(frozen=True)
+class Call:
+    box: Box
+    start: ShellState
+    ticket: int
+    seconds: float
+
+    def path(self, path: str) -> str:
+        return resolve(self.start.directory, path)
+
+
+@dataclass(frozen=True)
+class Action:
+    description: str
+    parameters: tuple[str, ...]
+    run: Callable[..., Awaitable[Execution]]
+    exclusive: bool = False
+
+
+def actions(stateful: bool) -> dict[str, Action]:
+    python = Action(
+        "Run Python code. Variables persist.",
+        ("code",),
+        lambda call, code: call.box.python.run(code, call.start.directory, call.seconds),
+        exclusive=True,
+    )
+    python_alone = Action(
+        "Run Python code.",
+        ("code",),
+        lambda call, code: call.box.python.run_alone(code, call.start.directory, call.seconds),
+    )
+    return {
+        "bash": Action(
+            "Run a shell command.",
+            ("command",),
+            lambda call, command: call.box.shell.run(
+                command, call.start, call.ticket, call.seconds
+            ),
+        ),
+        "python": python if stateful else python_alone,
+        "read_file": Action(
+            "Read a file.", ("path",), lambda call, path: call.box.disk.read(call.path(path))
+        ),
+        "write_file": Action(
+            "Write a file.",
+            ("path", "content"),
+            lambda call, path, content: call.box.disk.write(call.path(path), content),
+            exclusive=True,
+        ),
+        "edit_file": Action(
+            "Replace exact text in a file.",
+            ("path", "old", "new"),
+            lambda call, path, old, new: call.box.disk.edit(call.path(path), old, new),
+            exclusive=True,
+        ),
+        "terminal": Action(
+            "Type a line, or ^C, into an interactive terminal.",
+            ("text",),
+            lambda call, text: call.box.terminal.type(text, call.start, call.seconds),
+            exclusive=True,
+        ),
+    }
+
+
+ALL_TOOLS = tuple(actions(stateful=True))

@@ -1,0 +1,85 @@
+"""Starts processes through the worker, `sandbox/worker.py`, which describes the frames."""
+
+import asyncio
+import json
+import struct
+from collections.abc import Callable, Sequence
+
+from agent_runtime.sandbox import guest
+from agent_runtime.sandbox.process import Process
+
+HEADER = struct.Struct("!cII")
+MAX_FRAME = 1 << 16
+
+
+class WorkerLink:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    async def boot(self, processes: int, rlimits: dict[str, int]) -> None:
+        """Send the worker's code, and wait until it runs."""
+        program = f"""
+import sys
+sys.path[:] = filter(None, sys.path)  # Files in the workspace must not shadow the worker's imports.
+kernel, worker = {{"__name__": "kernel"}}, {{"__name__": "worker"}}
+exec(compile({guest.source("kernel.py")!r}, "<kernel>", "exec"), kernel)
+exec(compile({guest.source("worker.py")!r}, "<worker>", "exec"), worker)
+worker["Worker"](kernel["serve"], {processes}, {rlimits!r}).serve()
+"""
+        self._writer.write(f"exec({program!a})\n".encode())
+        await self._reader.readexactly(HEADER.size)
+
+    def send(self, kind: bytes, number: int, payload: bytes = b"") -> None:
+        if not self._writer.is_closing():
+            self._writer.write(HEADER.pack(kind, number, len(payload)) + payload)
+
+    async def relay(self, running: dict[int, Process]) -> None:
+        """Hand frames to their processes, until the worker ends or stops making sense."""
+        try:
+            while True:
+                kind, number, length = HEADER.unpack(await self._reader.readexactly(HEADER.size))
+                if length > MAX_FRAME:
+                    return
+                payload = await self._reader.readexactly(length)
+                process = running[number]
+                if kind == b"o":
+                    process.on_output(payload)
+                elif kind == b"e":
+                    process.on_reply(payload)
+                elif kind == b"n":
+                    process.remarks[-3:] = [*process.remarks[-2:], payload.decode()]
+                else:
+                    process.on_exit(int(payload))
+                    del running[number]
+        except (EOFError, OSError, KeyError, ValueError):
+            return
+
+
+class WorkerProcess(Process):
+    def __init__(
+        self,
+        link: WorkerLink,
+        number: int,
+        argv: Sequence[str],
+        terminal: bool,
+        abandon: Callable[[], None],
+    ) -> None:
+        super().__init__(abandon)
+        self._link = link
+        self._number = number
+        link.send(b"S", number, json.dumps({"argv": argv, "terminal": terminal}).encode())
+
+    def write(self, data: bytes) -> None:
+        for start in range(0, len(data), MAX_FRAME):
+            self._link.send(b"I", self._number, data[start : start + MAX_FRAME])
+
+    def end_input(self) -> None:
+        self._link.send(b"E", self._number)
+
+    def kill(self) -> None:
+        self._link.send(b"K", self._number)
+
+    def interrupt(self) -> None:
+        """Send Ctrl-C, and kill what the process has started since its last input."""
+        self._link.send(b"C", self._number)

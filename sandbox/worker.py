@@ -1,0 +1,322 @@
+"""Starts processes in a container and relays their streams over stdin and stdout.
+
+It needs only the standard library of Python 3.9. It runs as process 1 and is not dumpable, so the
+code that it starts cannot kill it, stop it or write to its streams.
+
+A frame is HEADER (kind, job, length) and a payload. Kinds from the host: S start, I input, E end of
+input, K kill, C interrupt. To the host: o stdout, e stderr, n a note for the model, x exit code.
+"""
+
+# Importing pathlib would slow every fork.
+# ruff: noqa: PTH
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import gc
+import json
+import os
+import resource
+import select
+import signal
+import struct
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+HEADER = struct.Struct("!cII")
+CHUNK = 1 << 16
+MARK = "AGENT_RUNTIME_CALL"
+SPARE_PROCESSES = 16
+PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+prctl = ctypes.CDLL(None).prctl
+
+
+class Job:
+    def __init__(self, number: int, pid: int, stdin: int, outputs: dict[bytes, int]) -> None:
+        self.number = number
+        self.pid = pid
+        self.stdin: int | None = stdin
+        self.outputs = outputs
+        self.unwritten = bytearray()
+        self.input_ended = False
+        self.earlier: set[int] = set()  # What ran before the last input, and survives an interrupt.
+
+
+class Worker:
+    def __init__(self, kernel: Callable[[], None], processes: int, rlimits: dict[str, int]) -> None:
+        self.kernel = kernel
+        self.processes = processes
+        self.rlimits = rlimits
+        self.jobs: dict[int, Job] = {}
+        self.inbox = bytearray()
+        self.poller = select.poll()
+        self.handlers: dict[int, Callable[[], None]] = {}
+
+    def serve(self) -> None:
+        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only signals that it handles.
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        woken, wake = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        self.watch(woken, select.POLLIN, lambda: self.reap(woken))
+        self.watch(0, select.POLLIN, self.receive)
+        gc.freeze()  # A collection in a child would copy every page.
+        send(b"n", 0, b"")
+        while True:
+            ready = [(fd, self.handlers[fd]) for fd, _ in self.poller.poll()]
+            for fd, handler in ready:
+                if self.handlers.get(fd) is handler:  # An earlier handler may have closed it.
+                    handler()
+
+    def watch(self, fd: int, events: int, handler: Callable[[], None]) -> None:
+        self.handlers[fd] = handler
+        self.poller.register(fd, events)
+
+    def unwatch(self, fd: int) -> None:
+        if self.handlers.pop(fd, None):
+            self.poller.unregister(fd)
+
+    def receive(self) -> None:
+        data = os.read(0, CHUNK)
+        if not data:
+            os._exit(0)
+        self.inbox += data
+        while len(self.inbox) >= HEADER.size:
+            kind, number, length = HEADER.unpack_from(self.inbox)
+            end = HEADER.size + length
+            if len(self.inbox) < end:
+                return
+            payload = bytes(self.inbox[HEADER.size : end])
+            del self.inbox[:end]
+            if kind == b"S":
+                self.start(number, json.loads(payload))
+            elif number in self.jobs:
+                self.control(self.jobs[number], kind, payload)
+
+    def control(self, job: Job, kind: bytes, payload: bytes) -> None:
+        if kind == b"K":
+            kill(lambda: family(job, set()))
+        elif kind == b"C":
+            os.kill(job.pid, signal.SIGINT)
+            kill(lambda: family(job, job.earlier - {job.pid}) - {job.pid})
+        else:
+            if kind == b"I":
+                job.earlier = pids()
+            job.unwritten += payload
+            job.input_ended = kind == b"E"
+            self.feed(job)
+
+    def start(self, number: int, spec: dict[str, Any]) -> None:
+        if len(pids()) > self.processes - SPARE_PROCESSES:
+            self.make_room(number)
+        try:
+            try:
+                job = self.fork(number, spec)
+            except BlockingIOError:  # Threads count towards the limit too.
+                self.make_room(number)
+                job = self.fork(number, spec)
+        except OSError as error:
+            send(b"n", number, f"No process could be started: {error.strerror}.".encode())
+            send(b"x", number, b"126")
+            return
+        self.jobs[number] = job
+        for kind in job.outputs:
+            self.listen(job, kind)
+
+    def fork(self, number: int, spec: dict[str, Any]) -> Job:
+        if spec["terminal"]:
+            master, slave = os.openpty()
+            ours, theirs = [os.dup(master), master], [slave] * 3
+        else:
+            stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
+            ours, theirs = [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
+        try:
+            pid = os.fork()
+            if pid == 0:
+                self.become(number, spec, theirs)
+        except OSError:
+            for fd in ours:
+                os.close(fd)
+            raise
+        finally:
+            for fd in set(theirs):
+                os.close(fd)
+        for fd in ours:
+            os.set_blocking(fd, False)
+        return Job(number, pid, ours[0], dict(zip((b"o", b"e"), ours[1:])))  # noqa: B905
+
+    def become(self, number: int, spec: dict[str, Any], streams: list[int]) -> None:
+        """Turn this fork into the job: a program, or with no `argv` a Python kernel."""
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+            os.setsid()
+            for target, fd in enumerate(streams):
+                os.dup2(fd, target)
+            os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+            if spec["terminal"]:
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            # When memory runs out, the job goes and the worker stays.
+            with suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
+                score.write(b"1000")
+            for name, limit in self.rlimits.items():
+                with suppress(ValueError):  # The limit is lower already.
+                    resource.setrlimit(getattr(resource, name), (limit, limit))
+            os.putenv(MARK, str(number))
+            if spec["argv"]:
+                # Orphans stay in the job's tree while it runs, so a kill finds daemons too.
+                prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+                signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+                signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+                os.execv(spec["argv"][0], spec["argv"])
+            os.environ[MARK] = str(number)
+            self.kernel()
+            os._exit(0)
+        except BaseException as error:
+            os.write(1, f"{error!r}\n".encode())
+        finally:
+            os._exit(126)
+
+    def make_room(self, number: int) -> None:
+        """Kill what finished calls left running."""
+
+        def leftovers() -> set[int]:
+            table = process_table()
+            running = descendants({job.pid for job in self.jobs.values()}, table, set())
+            return set(table) - running - {os.getpid()}
+
+        killed = kill(leftovers)
+        for pid in killed:  # A dead process holds its place until it is reaped.
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+        if killed:
+            note = f"The limit of {self.processes} processes was reached, so background processes "
+            send(b"n", number, note.encode() + b"were killed.")
+
+    def listen(self, job: Job, kind: bytes) -> None:
+        def readable() -> None:
+            if kind == b"e":
+                self.drain(job, b"o")  # A kernel's reply must not overtake what the cell printed.
+            self.relay(job, kind)
+
+        self.watch(job.outputs[kind], select.POLLIN, readable)
+
+    def relay(self, job: Job, kind: bytes) -> int:
+        fd = job.outputs[kind]
+        try:
+            data = os.read(fd, CHUNK)
+        except BlockingIOError:
+            return 0
+        except OSError:  # How a terminal ends.
+            data = b""
+        if not data:
+            self.unwatch(fd)
+            os.close(job.outputs.pop(kind))
+        elif job.number in self.jobs:  # Later output, from background processes, is dropped.
+            send(kind, job.number, data)
+        return len(data)
+
+    def drain(self, job: Job, kind: bytes) -> None:
+        # Bounded by the most that a pipe can hold, as a background process may never pause.
+        left = 1 << 20
+        while left > 0 and kind in job.outputs:
+            count = self.relay(job, kind)
+            left = left - count if count else 0
+
+    def feed(self, job: Job) -> None:
+        if job.stdin is None:
+            job.unwritten.clear()
+            return
+        try:
+            if job.unwritten:
+                del job.unwritten[: os.write(job.stdin, job.unwritten[:CHUNK])]
+        except BlockingIOError:
+            pass
+        except OSError:
+            job.unwritten.clear()
+        self.unwatch(job.stdin)
+        if job.unwritten:
+            self.watch(job.stdin, select.POLLOUT, lambda: self.feed(job))
+        elif job.input_ended:
+            os.close(job.stdin)
+            job.stdin = None
+
+    def reap(self, woken: int) -> None:
+        os.read(woken, CHUNK)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                for job in [job for job in self.jobs.values() if job.pid == ended[0]]:
+                    self.finish(job, os.waitstatus_to_exitcode(ended[1]))
+
+    def finish(self, job: Job, code: int) -> None:
+        job.unwritten.clear()
+        self.control(job, b"E", b"")
+        self.drain(job, b"o")
+        self.drain(job, b"e")
+        del self.jobs[job.number]
+        send(b"x", job.number, b"%d" % (code if code >= 0 else 128 - code))
+
+
+def send(kind: bytes, number: int, payload: bytes) -> None:
+    frame = HEADER.pack(kind, number, len(payload)) + payload
+    while frame:
+        frame = frame[os.write(1, frame) :]
+
+
+def pids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def process_table() -> dict[int, tuple[int, int]]:
+    """The parent and the session of each process."""
+    rows = {pid: read_proc(pid, "stat").rpartition(b")")[2].split() for pid in sorted(pids())}
+    return {pid: (int(row[1]), int(row[3])) for pid, row in rows.items() if row}
+
+
+def descendants(roots: set[int], table: dict[int, tuple[int, int]], spared: set[int]) -> set[int]:
+    found: set[int] = set()
+    while roots := roots - spared - found:
+        found |= roots
+        roots = {pid for pid, (parent, _) in table.items() if parent in roots}
+    return found
+
+
+def family(job: Job, spared: set[int]) -> set[int]:
+    """The job's processes, but for those in `spared` and what they have started."""
+    table = process_table()
+    mark = f"{MARK}={job.number}".encode()
+    orphans = {
+        pid
+        for pid, (parent, session) in table.items()
+        if parent == os.getpid()
+        and (session == job.pid or mark in read_proc(pid, "environ").split(b"\0"))
+    }
+    return descendants({job.pid} | orphans, table, spared)
+
+
+def kill(find: Callable[[], set[int]]) -> set[int]:
+    """Freeze processes until no new one appears, then kill them: none can fork its way out."""
+    frozen: set[int] = set()
+    while fresh := find() - frozen:
+        signal_all(fresh, signal.SIGSTOP)
+        frozen |= fresh
+    signal_all(frozen, signal.SIGKILL)
+    return frozen
+
+
+def signal_all(targets: set[int], number: int) -> None:
+    for pid in targets:
+        with suppress(OSError):
+            os.kill(pid, number)
