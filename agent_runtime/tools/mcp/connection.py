@@ -20,7 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agent_runtime.errors import MCPError
-from agent_runtime.tools.mcp.listing import Offer, read_offer
+from agent_runtime.tools.mcp.listing import Offer, drop_malformed_tools, read_offer
 from agent_runtime.tools.mcp.server import Endpoint, Server
 from agent_runtime.tools.mcp.transports import Stdio, Transport, ways_to
 
@@ -113,9 +113,10 @@ class Connection:
             except Exception as error:
                 if self._client is not None:
                     return  # Requests in flight report it, and the next one reconnects.
-                if self._transport is self._ways[0]:
+                final = isinstance(_leaf(error), MCPError) or not transport.worth_another_way()
+                if final or transport is self._ways[0]:
                     self._failure = await self._explain(f"failed to start: {_reason(error)}")
-                if isinstance(_leaf(error), MCPError) or not self._transport.worth_another_way():
+                if final:
                     break
         self.usable = False
 
@@ -129,6 +130,7 @@ class Connection:
                 read_timeout_seconds=max(self._server.timeout, self._server.startup_timeout),
                 # A result that strays from its schema still tells the model what happened.
                 validate_tool_results=False,
+                middleware=[drop_malformed_tools(self._server.name)],
                 cache=None,
             ) as client,
             anyio.create_task_group() as tasks,

@@ -1,5 +1,6 @@
 """Reading what a server offers."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,14 @@ from typing import Any
 import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import MCPError as ProtocolError
+from mcp_types.methods import validate_server_result
+from pydantic import ValidationError
 
 from agent_runtime.errors import MCPError
 
 MAX_PAGES = 10_000
+
+log = logging.getLogger("agent_runtime")
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,38 @@ async def read_offer(client: Client) -> Offer:
         except (ProtocolError, ValueError):
             has_resources = False  # Its tools are still good.
     return Offer(tools, has_resources)
+
+
+def drop_malformed_tools(server: str) -> Callable[..., Awaitable[dict[str, Any]]]:
+    """Middleware, without which the library refuses a whole page for one bad definition."""
+    reported: set[str] = set()
+
+    def well_formed(tool: object, page: dict[str, Any], version: str) -> bool:
+        try:
+            validate_server_result("tools/list", version, {**page, "tools": [tool]})
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["loc"][:1] != ("tools",):
+                raise
+            name = tool.get("name") if isinstance(tool, dict) else None
+            where = ".".join(map(str, first["loc"][2:]))
+            problem = f"MCP server {server!r}: tool {name!r} is left out. {where}: {first['msg']}."
+            if problem not in reported:
+                reported.add(problem)
+                log.warning(problem)
+            return False
+        return True
+
+    async def middleware(
+        message: Any, call_next: Callable[[Any], Awaitable[Any]]
+    ) -> dict[str, Any]:
+        page: dict[str, Any] = await call_next(message)
+        if message.method != "tools/list" or not isinstance(page.get("tools"), list):
+            return page
+        version = message.context.protocol_version
+        return {**page, "tools": [t for t in page["tools"] if well_formed(t, page, version)]}
+
+    return middleware
 
 
 async def list_resources(client: Client) -> str:

@@ -37,7 +37,7 @@ class Command:
 
     def default_name(self) -> str:
         program, *arguments = self.argv
-        if LAUNCHERS.fullmatch(Path(program).name):
+        if LAUNCHERS.fullmatch(Path(program).name) and not {"-c", "-e"} & set(arguments):
             program = next((word for word in arguments if not word.startswith("-")), program)
         return Path(Path(program).name.split("@")[0]).stem
 

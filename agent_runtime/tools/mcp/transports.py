@@ -82,6 +82,7 @@ class HTTP:
         self._endpoint = endpoint
         self._sse = sse
         self._status = 0
+        self._events: httpx2.Response | None = None
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
@@ -118,9 +119,22 @@ class HTTP:
         request = response.request
         if request.method == "POST" or self._sse:
             self._status = response.status_code
+        if self._sse and response.headers.get("content-type", "").startswith("text/event-stream"):
+            self._events = response
+        elif (
+            self._events
+            and request.method == "POST"
+            and response.is_error
+            and not self._retried(response)
+        ):
+            await self._events.aclose()  # Or the refused call would wait there for its answer.
         # The protocol says 404 for a forgotten session, but many servers say 400.
         if request.method == "POST" and "mcp-session-id" in request.headers:
             self.session_lost |= response.status_code in (400, 404)
+
+    def _retried(self, response: httpx2.Response) -> bool:
+        """Whether the auth handler will get a new token and send the request again."""
+        return bool(self._endpoint.auth) and response.status_code in (401, 403)
 
     async def evidence(self) -> str:
         if self._status in (401, 403):

@@ -1,0 +1,136 @@
+import json
+import shlex
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent_runtime.errors import ConfigError, MCPError
+from agent_runtime.tools.mcp import MCP
+from agent_runtime.tools.mcp.config import ConfigFile
+from tests.mcp_client.support import RAW, WebServer, about, call, opened, wait
+
+ENTRY = {"command": RAW[0], "args": RAW[1:]}
+
+
+def write(folder, servers):
+    path = folder / "mcp.json"
+    path.write_text(json.dumps({"mcpServers": servers}))
+    return path
+
+
+def test_claude_desktop_file_with_variables(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", 'a"b ${NOT_AGAIN}')
+    env = {"KEY": "${MY_KEY}", "LEVEL": "${UNSET_LEVEL:-info}", "PORT": 80, "ON": True, "NO": None}
+    entry = {**ENTRY, "args": [RAW[1], "key:${KEY}", 5], "env": env, "autoApprove": []}
+    (source,) = MCP.from_config(
+        write(tmp_path, {"mine": entry, "off": {**ENTRY, "disabled": True}})
+    )
+    with opened(source):
+        seen = about(source)
+    assert source.name == "mine"
+    assert seen["argv"] == ['key:a"b ${NOT_AGAIN}', "5"]
+    assert [seen["env"].get(key) for key in env] == ['a"b ${NOT_AGAIN}', "info", "80", "true", None]
+
+
+def test_cursor_file_with_a_whole_command_line(tmp_path):
+    (source,) = MCP.from_config(write(tmp_path, {"a": {"command": shlex.join([*RAW, "x y"])}}))
+    with opened(source):
+        assert about(source)["argv"] == ["x y"]
+
+
+def test_vs_code_file_as_windows_saves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "from-env")
+    (tmp_path / ".env").write_text(
+        "# keys\nexport A='x # y'\nB = z # why\n", "utf-8-sig", newline="\r\n"
+    )
+    path = tmp_path / ".vscode" / "mcp.json"
+    path.parent.mkdir()
+    text = """{
+      // Asked for at the first start.
+      "inputs": [{"id": "api-key", "password": true}, {"id": "zone", "default": "eu"},],
+      "servers": {"a": {
+        "type": "stdio", "command": PYTHON, /* a "comment" */
+        "args": [SCRIPT, "${input:api-key}", "${input:zone}", "${input:user}",
+                 "${env:API_KEY}//,]"],
+        "cwd": "${workspaceFolder}", "envFile": "${workspaceFolder}${/}.env",
+      }},
+    }"""
+    text = text.replace("PYTHON", json.dumps(RAW[0])).replace("SCRIPT", json.dumps(RAW[1]))
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    (source,) = MCP.from_config(path, inputs={"user": "é"})
+    with opened(source):
+        seen = about(source)
+    assert seen["argv"] == ["from-env", "eu", "é", "from-env//,]"]
+    assert (seen["cwd"], seen["env"]["A"], seen["env"]["B"]) == (str(tmp_path), "x # y", "z")
+
+
+def test_vs_code_settings(tmp_path):
+    path = tmp_path / "settings.json"
+    path.write_text(json.dumps({"editor.tabSize": 2, "mcp": {"servers": {"a": ENTRY}}}))
+    assert [source.name for source in MCP.from_config(path)] == ["a"]
+
+
+def test_remote_server_with_headers(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "abc")
+    with WebServer("sse", "abc") as server:
+        entry = {"type": "sse", "url": server.url, "headers": {"Authorization": "Bearer ${TOKEN}"}}
+        with opened(MCP.from_config(write(tmp_path, {"far": entry}))[0]) as source:
+            assert call(source, "echo", text="hi").text == "hi"
+
+
+def test_a_server_that_cannot_start_is_reported_and_left_out(tmp_path, caplog):
+    path = write(tmp_path, {"bad": {"command": "no-such-server"}, "good": ENTRY})
+    bad, good = MCP.from_config(path)
+    with opened(bad), opened(good):
+        assert (len(bad.tools()), len(good.tools())) == (0, 7)
+    assert [(record.name, record.levelname) for record in caplog.records] == [
+        ("agent_runtime", "WARNING")
+    ]
+    assert "'bad' failed to start" in caplog.text
+    with pytest.raises(MCPError, match="not found"):
+        wait(MCP.from_config(path, required=True)[0].open())
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"command": "x", "env": {"A": "${UNSET_KEY}"}}, "set the environment variable UNSET_KEY"),
+        ({"command": "x", "args": "--key hunter2"}, "args: Input should be a valid list"),
+        ({"command": "x", "envFile": "none.env"}, "Cannot read"),
+        ({"url": "example.org/mcp"}, "must start with https://"),
+        ({"type": "ws", "url": "ws://localhost"}, "type: Input should be"),
+        ({}, 'either a "command" or a "url"'),
+        ("x", "Not an object"),
+    ],
+)
+def test_a_bad_entry_costs_only_that_server(tmp_path, caplog, entry, message):
+    path = write(tmp_path, {"bad": entry, "good": ENTRY})
+    assert [source.name for source in MCP.from_config(path)] == ["good"]
+    assert message in caplog.text
+    assert "hunter2" not in caplog.text
+    with pytest.raises(ConfigError, match=message):
+        MCP.from_config(path, required=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'/* a\nb */ {"mcpServers": {]}', "not valid JSON.*line 2 column 22"),
+        (b"[]", '"mcpServers" or "servers"'),
+        (b'{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "'a' twice"),
+        ("{}".encode("utf-16"), "Save it as UTF-8"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, content, message):
+    path = tmp_path / "mcp.json"
+    path.write_bytes(content)
+    with pytest.raises(ConfigError, match=message):
+        MCP.from_config(path)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text('/*,]}"\\\n a'), min_size=1))
+def test_comment_marks_inside_strings_are_kept(tmp_path_factory, words):
+    path = write(tmp_path_factory.getbasetemp(), {"a": {"command": "x", "args": words}})
+    assert ConfigFile(path, {}).options("a")["command_or_url"] == ["x", *words]
