@@ -15,8 +15,9 @@ class DenseIndex:
         # Otherwise a vague description, being close to the mean, is close to every request.
         centred = vectors - vectors.mean(axis=0)
         faiss.normalize_L2(centred)
-        # A scan is bound by memory traffic, which half precision halves.
-        self._index = faiss.index_factory(vectors.shape[1], "SQfp16", faiss.METRIC_INNER_PRODUCT)
+        # A scan is bound by memory traffic, so each dimension is kept in one byte.
+        self._index = faiss.index_factory(vectors.shape[1], "SQ8", faiss.METRIC_INNER_PRODUCT)
+        self._index.train(centred)
         self._index.add(centred)
 
     def nearest(self, queries: Floats, count: int, allowed: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -24,7 +25,8 @@ class DenseIndex:
         import faiss
 
         bitmap = np.packbits(allowed, bitorder="little")
-        only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))
+        # faiss's type stubs do not know these forms of its constructors.
+        only = faiss.SearchParameters(sel=faiss.IDSelectorBitmap(bitmap))  # type: ignore[call-arg, arg-type]
         return np.asarray(self._index.search(queries, count, params=only)[1])
 
     def scores(self, queries: Floats, rows: NDArray[np.int64]) -> Floats:

@@ -33,7 +33,7 @@ class Embedder:
 
     def __init__(self, model: SentenceTransformer) -> None:
         self.model = model
-        self._cache = VectorCache(_fingerprint(model))
+        self.cache = VectorCache(_fingerprint(model))
         self._lock = threading.Lock()  # A tokenizer's padding and truncation are mutable state.
 
     def queries(self, texts: Sequence[str]) -> Floats:
@@ -47,7 +47,7 @@ class Embedder:
 
     def documents(self, texts: Sequence[str]) -> Floats:
         """A row for each text, embedding only those that are not on disk."""
-        known = self._cache.read(texts)
+        known = self.cache.read(texts)
         missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(missing), _CHUNK):
             chunk = missing[start : start + _CHUNK]
@@ -56,7 +56,7 @@ class Embedder:
                     chunk, normalize_embeddings=True, show_progress_bar=False
                 )
             fresh = dict(zip(chunk, map(bytes, np.asarray(vectors, np.float32)), strict=True))
-            self._cache.write(fresh)
+            self.cache.write(fresh)
             known |= fresh
         packed = b"".join(known[text] for text in texts)
         return np.frombuffer(packed, np.float32).reshape(len(texts), -1)
@@ -90,12 +90,16 @@ def load_embedder(source: EmbedderSource = None) -> Embedder:
 
 
 def _load(name: str) -> SentenceTransformer:
+    from huggingface_hub import try_to_load_from_cache
     from sentence_transformers import SentenceTransformer
 
     # On the CPU, because an accelerator's memory is better spent on the language model.
     with _quiet():
-        with suppress(Exception):  # Not downloaded, or only in part.
-            return SentenceTransformer(name, device="cpu", local_files_only=True)
+        # By folder: given a name, the hub client goes online even with `local_files_only`.
+        for repo in (name, f"sentence-transformers/{name}"):
+            with suppress(Exception):  # Not a hub name, or downloaded only in part.
+                if isinstance(file := try_to_load_from_cache(repo, "modules.json"), str):
+                    return SentenceTransformer(str(Path(file).parent), device="cpu")
         try:
             return SentenceTransformer(name, device="cpu")
         except Exception as error:  # The hub, the weights and the tokenizer each have their own.

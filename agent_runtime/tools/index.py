@@ -88,7 +88,7 @@ class ToolIndex:
 
 def _best(scores: Floats, count: int) -> NDArray[np.intp]:
     """The rows of the `count` highest scores above zero, in no order."""
-    rows = np.flatnonzero(scores)
+    rows = np.flatnonzero(scores > 0)
     return rows if len(rows) <= count else rows[np.argpartition(-scores[rows], count)[:count]]
 
 

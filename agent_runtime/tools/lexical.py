@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
-import Stemmer
+import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
 from agent_runtime.tools.embeddings import Floats
 
@@ -63,5 +63,5 @@ class LexicalIndex:
         for term in dict.fromkeys(terms(query)):
             if term in self._postings:
                 rows, weights = self._postings[term]
-                scores[rows] += weights
+                np.add.at(scores, rows, weights)
         return scores

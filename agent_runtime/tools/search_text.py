@@ -15,7 +15,9 @@ MAX_QUERY = 2000
 MAX_PARTS = 32
 
 _BREAK = re.compile(
-    r"(?<=[.?!;])\s+|[\n\u3002\uff1f\uff01\uff1b]|,? \b(?:and|then|also|as well as)\b ",
+    r"(?<=[.?!;])\s+|[\n\u3002\uff01\uff0c\uff1b\uff1f]"
+    r"|\b(?:and|then|also|as well as|그리고)\s"
+    r"|,\s+(?=[^\W\d]+ \w)",  # Before a phrase, but not within "Austin, TX." or "1, 2, 3".
     re.IGNORECASE,
 )
 

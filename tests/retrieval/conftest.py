@@ -1,0 +1,43 @@
+import pytest
+
+from agent_runtime.tools.embeddings import load_embedder
+from agent_runtime.tools.tool import Tool
+
+DESCRIPTIONS = {
+    "get_weather": "Current weather and temperature in a city.",
+    "stock_price": "The latest share price of a listed company.",
+    "send_email": "Send an email message to a recipient.",
+    "convert_currency": "Convert an amount of money from one currency to another.",
+    "book_flight": "Reserve a plane ticket between two airports.",
+    "book_hotel": "Reserve a hotel room for some nights.",
+    "find_recipe": "Find cooking instructions for a dish.",
+    "translate": "Translate text into another language.",
+    "play_music": "Play a song or an album.",
+    "set_alarm": "Set an alarm to ring at a given time.",
+    "delete_file": "Remove a file from the disk.",
+    "git_commit": "Record staged changes in the repository.",
+    "run_sql": "Run a query against the database.",
+    "prime_factors": "Factorise an integer into primes.",
+    "news_headlines": "Today's top news stories.",
+    "driving_route": "Directions by car between two places.",
+}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENT_RUNTIME_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def tools():
+    return [Tool(name, text, {"type": "object"}, dict) for name, text in DESCRIPTIONS.items()]
+
+
+@pytest.fixture
+def embedded():
+    """Grows by one entry for each text that goes through the default model."""
+    seen = []
+    module = load_embedder().model[0]
+    with module.register_forward_hook(lambda _, __, output: seen.extend(output["input_ids"])):
+        yield seen
