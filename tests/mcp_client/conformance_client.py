@@ -46,9 +46,11 @@ def auth():
             settings = ServerSettings(client=RegisteredClient(issuer=issuer(), **client))
             return BrowserAuth("agent-runtime", server_settings={URL: settings})
         case "basic-cimd":
+            # The suite's server does not name itself in its redirect (RFC 9207).
             return BrowserAuth(
                 "agent-runtime",
                 client_metadata_url="https://conformance-test.local/client-metadata.json",
+                server_settings={URL: ServerSettings(allow_fixed_redirect_uri=True)},
             )
     return "oauth" if SCENARIO.startswith("auth/") else None
 

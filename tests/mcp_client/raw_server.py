@@ -5,6 +5,7 @@ Its arguments name its quirks.
 
 import json
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -35,6 +36,11 @@ def call(name, arguments):
         raise LookupError("not today")
     if name == "shout":
         sys.stderr.write("noise\n" * 500_000)
+    if name == "shout" and "flood" in QUIRKS:
+        print("x" * 65 * 2**20, end="", flush=True)
+    if name == "die" and "parent" in QUIRKS and not os.fork():
+        sys.stdin.read()  # A child that keeps every pipe open.
+        os._exit(0)
     if name == "die":
         sys.exit(f"fatal: key {os.environ.get('API_KEY')} was refused")
     about = {"pid": os.getpid(), "env": dict(os.environ), "cwd": str(Path.cwd()), "argv": QUIRKS}
@@ -73,3 +79,6 @@ for request in map(json.loads, sys.stdin):
         except LookupError as error:
             body = {"error": {"code": -32601, "message": str(error)}}
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)
+if "stubborn" in QUIRKS:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(60)

@@ -33,7 +33,7 @@ def test_failures_to_start_say_what_to_do(tmp_path):
         (MCP("no-such-server"), "'no-such-server' was not found. Install it"),
         (MCP("npx x", env={"PATH": str(tmp_path)}), "Install Node.js"),
         (MCP(script), "not executable"),
-        (MCP([sys.executable, script]), "stderr ends:\nno database"),
+        (MCP([sys.executable, script]), "output ends:\nno database"),
         (raw(cwd=tmp_path / "gone"), "working directory"),
         (raw("endless"), "repeats a page"),
     ]:
@@ -204,8 +204,27 @@ def test_results():
         assert reply(text, structuredContent={"a": 1}).text == "hi"
         assert reply(text, isError=True) == ToolOutput("", error="hi")
         assert reply(isError=True).error
+        assert reply({**text, "text": "cut \ud83d"}).text == "cut ?"
         assert (
             reply(audio, link, blob).text
             == "[audio/wav, 3 bytes, not shown]\nResource note://a: A\npng"
         )
         assert reply({**image, "data": "x"}).text == "[image/png, not valid base64]"
+
+
+def test_a_death_is_seen_even_while_its_child_holds_the_pipes():
+    with opened(raw("parent")) as source:
+        with pytest.raises(ToolError, match="lost during the call"):
+            call(source, "die")
+        assert about(source)["argv"] == ["parent"]
+
+
+def test_an_oversized_message_is_refused():
+    with opened(raw("flood")) as source, pytest.raises(ToolError, match="over 64 MiB"):
+        call(source, "shout")
+
+
+def test_a_server_that_will_not_stop_is_killed():
+    with opened(raw("stubborn")) as source:
+        pid = about(source)["pid"]
+    assert not alive(pid)

@@ -65,7 +65,19 @@ def test_timeout_cancels_the_call_and_keeps_the_connection(peer):
     with opened(MCP(peer.address, timeout=1)) as source:
         with pytest.raises(ToolError, match=r"timed out.*may have run"):
             call(source, "hang")
+        call(source, "until", state="started")
         assert call(source, "until", state="cancelled").text == "cancelled"
+
+
+def test_closing_fails_the_calls_in_flight(peer):
+    async def scenario():
+        async with MCP(peer.address) as source:
+            hanging = asyncio.create_task(acall(source, "hang"))
+            await acall(source, "until", state="started")
+        await hanging
+
+    with pytest.raises(ToolError, match="may have run"):
+        wait(scenario())
 
 
 def test_resources(peer):

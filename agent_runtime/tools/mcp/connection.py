@@ -21,10 +21,12 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agent_runtime.errors import MCPError
 from agent_runtime.tools.mcp.listing import Offer, drop_malformed_tools, read_offer
-from agent_runtime.tools.mcp.server import Endpoint, Server
-from agent_runtime.tools.mcp.transports import Stdio, Transport, ways_to
+from agent_runtime.tools.mcp.process import Stdio
+from agent_runtime.tools.mcp.server import Command, Endpoint, Server
+from agent_runtime.tools.mcp.web import HTTP
 
 T = TypeVar("T")
+Transport = Stdio | HTTP
 
 LOGIN_SECONDS = 300
 RELISTEN_SECONDS = 5
@@ -33,7 +35,7 @@ CLIENT_INFO = types.Implementation(name="agent-runtime", version="0.1.0")
 LIST_CHANGES = (types.ToolListChangedNotification, types.ResourceListChangedNotification)
 
 log = logging.getLogger("agent_runtime")
-# Without a handler, each stray line on a server's stdout would print a traceback.
+# Without a handler, the library prints tracebacks for faults that are reported here.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
@@ -48,7 +50,7 @@ class Connection:
         self.usable = True
         self._server = server
         self._on_offer = on_offer
-        self._ways = ways_to(server.address)
+        self._ways = _ways_to(server.address)
         self._transport = self._ways[0]
         self._client: Client | None = None
         self._failure = f"MCP server {server.name!r} was closed while it started."
@@ -79,7 +81,7 @@ class Connection:
         except Exception as error:
             if isinstance(error, ConnectionClosedError) or self._transport.session_lost:
                 self.usable = False
-            raise await self._request_error(error) from None
+            raise self._request_error(error) from None
         finally:
             self._requests -= 1
             if not self.usable and not self._requests:  # Siblings were left to finish.
@@ -97,7 +99,7 @@ class Connection:
             with self._scope:
                 await self._connect()
             if self._client is None and self.usable:
-                self._failure = await self._explain(
+                self._failure = self._explain(
                     f"did not start within {self._server.startup_timeout:g} s. "
                     "Check that it is an MCP server, or raise startup_timeout"
                 )
@@ -115,7 +117,7 @@ class Connection:
                     return  # Requests in flight report it, and the next one reconnects.
                 final = isinstance(_leaf(error), MCPError) or not transport.worth_another_way()
                 if final or transport is self._ways[0]:
-                    self._failure = await self._explain(f"failed to start: {_reason(error)}")
+                    self._failure = self._explain(f"failed to start: {_reason(error)}")
                 if final:
                     break
         self.usable = False
@@ -157,11 +159,14 @@ class Connection:
                 log.warning("MCP server %r stopped. Its next call restarts it.", self._server.name)
                 self.stop()
 
-        async with transport.streams() as (incoming, outgoing), anyio.create_task_group() as tasks:
-            tasks.start_soon(relay, incoming)
-            with receiver:
+        with sender, receiver:
+            async with (
+                transport.streams() as (incoming, outgoing),
+                anyio.create_task_group() as tasks,
+            ):
+                tasks.start_soon(relay, incoming)
                 yield receiver, outgoing
-            tasks.cancel_scope.cancel()
+                tasks.cancel_scope.cancel()
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, LIST_CHANGES):
@@ -194,11 +199,11 @@ class Connection:
                 raise
             except Exception as error:
                 if not isinstance(error, ConnectionClosedError):
-                    log.warning(await self._explain(f"keeps its old tools: {_reason(error)}"))
+                    log.warning(self._explain(f"keeps its old tools: {_reason(error)}"))
 
-    async def _request_error(self, error: Exception) -> MCPError:
+    def _request_error(self, error: Exception) -> MCPError:
         if isinstance(error, SessionNotFoundError):
-            return NotDelivered(await self._explain("lost its session. The call did not run"))
+            return NotDelivered(self._explain("lost its session. The call did not run"))
         if isinstance(error, RequestTimeoutError):
             what = "timed out. The call was cancelled, but may have run"
         elif isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
@@ -207,16 +212,26 @@ class Connection:
             what = "was lost during the call, which may have run and was not sent again"
         else:
             what = f"failed the call: {_reason(error)}"
-            return MCPError(await self._explain(what, not isinstance(self._transport, Stdio)))
-        return MCPError(await self._explain(what))
+            return MCPError(self._explain(what, not isinstance(self._transport, Stdio)))
+        return MCPError(self._explain(what))
 
-    async def _explain(self, what: str, with_evidence: bool = True) -> str:
+    def _explain(self, what: str, with_evidence: bool = True) -> str:
         server = self._server
         text = server.redact(f"MCP server {server.name!r} {what.rstrip('.')}.")
         # Hide secrets first: the cut could leave half of one.
-        evidence = server.redact(await self._transport.evidence()) if with_evidence else ""
-        label = "\nIts stderr ends:\n" if isinstance(self._transport, Stdio) else " "
+        evidence = server.redact(self._transport.evidence()) if with_evidence else ""
+        label = "\nIts output ends:\n" if isinstance(self._transport, Stdio) else " "
         return text + label + evidence[-EVIDENCE_CHARACTERS:] if evidence else text
+
+
+def _ways_to(address: Command | Endpoint) -> list[Transport]:
+    """The transports to try, in order."""
+    if isinstance(address, Command):
+        # Some older servers exit when the first message is anything but the old handshake.
+        return [Stdio(address, "auto"), Stdio(address, "legacy")]
+    if address.transport:
+        return [HTTP(address, sse=address.transport == "sse")]
+    return [HTTP(address, sse=False), HTTP(address, sse=True)]
 
 
 def _leaf(error: BaseException) -> BaseException:

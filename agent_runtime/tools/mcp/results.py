@@ -35,7 +35,8 @@ def from_parts(parts: Iterable[Part]) -> ToolOutput:
 def _read(part: Part) -> str | Image:
     match part:
         case types.TextContent() | types.TextResourceContents():
-            return part.text
+            # JavaScript servers can cut an emoji in half, which no tokenizer or file accepts.
+            return part.text.encode(errors="replace").decode()
         case types.EmbeddedResource():
             return _read(part.resource)
         case types.ResourceLink():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import httpx2
 
 LAUNCHERS = re.compile(r"npx|bunx|uvx|node|python[\d.]*")
+MAX_MESSAGE_BYTES = 64 * 2**20  # The library's 1 MiB is less than one screenshot.
 SHORTEST_SECRET = 8  # Hiding values such as "1" or "debug" would garble every message.
 
 
