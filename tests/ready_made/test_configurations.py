@@ -66,6 +66,7 @@ def test_all_four_together(repository, monkeypatch):
         assert call(files, "write_file", path=new, content=now).error is None
         assert call(files, "read_text_file", path=new).text == now
         assert "new.txt" in call(git, "git_status", repo_path=str(repository)).text
+        assert "simulate-research-query" not in tools(everything)
         assert "5" in call(everything, "get-sum", a=2, b=3).text
         assert call(everything, "get-tiny-image").images[0].data.startswith(b"\x89PNG")
         assert "temperature" in call(everything, "get-structured-content", location="Chicago").text

@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_runtime.tools.function import as_tool
+
 FILES = sorted((Path(__file__).parents[2] / "tools").glob("*.py"))
 FUNCTIONS = [
     value
@@ -270,6 +272,13 @@ def test_every_tool_is_distinct_briefly_described_and_tested():
     assert len(TOOLS) == len(FUNCTIONS) >= 100
     assert all(len(function.__doc__) <= 80 for function in FUNCTIONS)
     assert set(TOOLS) == {case[0] for case in RIGHT} | {"new_uuid"}
+
+
+def test_every_function_becomes_a_tool():
+    for name, function in TOOLS.items():
+        tool = as_tool(function)
+        assert (tool.name, tool.description) == (name, function.__doc__)
+        assert list(tool.parameters["properties"]) == list(inspect.signature(function).parameters)
 
 
 def values_of(hint):

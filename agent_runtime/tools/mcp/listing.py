@@ -25,7 +25,12 @@ class Offer:
 
 
 async def read_offer(client: Client) -> Offer:
-    tools = await _pages(client.list_tools, "tools")
+    tools = [
+        tool
+        for tool in await _pages(client.list_tools, "tools")
+        # This client has no task support, so every call of such a tool would fail.
+        if not (tool.execution and tool.execution.task_support == "required")
+    ]
     # Many servers declare resources and have none: those should cost the model no tokens.
     has_resources = False
     if client.server_capabilities.resources:
