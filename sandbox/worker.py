@@ -8,7 +8,7 @@ input, K kill, C interrupt. To the host: o stdout, e stderr, n a note for the mo
 """
 
 # Importing pathlib would slow every fork.
-# ruff: noqa: PTH
+# ruff: noqa: PTH123, PTH208
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import ctypes
 import fcntl
 import gc
 import json
+import marshal
 import os
 import resource
 import select
@@ -29,19 +30,23 @@ from typing import Any
 HEADER = struct.Struct("!cII")
 CHUNK = 1 << 16
 MARK = "AGENT_RUNTIME_CALL"
-SPARE_PROCESSES = 16
+PROCESS_HEADROOM = 16
+MAX_HELD = 1 << 20
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 prctl = ctypes.CDLL(None).prctl
+outbox = bytearray()  # Each write wakes several processes on its way, so frames go together.
+Order = tuple[int, list[str]]  # A job's number and arguments.
 
 
 class Job:
-    def __init__(self, number: int, pid: int, stdin: int, outputs: dict[bytes, int]) -> None:
-        self.number = number
+    def __init__(self, pid: int, stdin: int, outputs: dict[bytes, int]) -> None:
+        self.number = 0
         self.pid = pid
         self.stdin: int | None = stdin
         self.outputs = outputs
         self.unwritten = bytearray()
         self.input_ended = False
+        self.held: bytearray | None = None  # A program's stderr, which is sent when it ends.
         self.earlier: set[int] = set()  # What ran before the last input, and survives an interrupt.
 
 
@@ -51,6 +56,7 @@ class Worker:
         self.processes = processes
         self.rlimits = rlimits
         self.jobs: dict[int, Job] = {}
+        self.spare: Job | None = None
         self.inbox = bytearray()
         self.poller = select.poll()
         self.handlers: dict[int, Callable[[], None]] = {}
@@ -65,7 +71,9 @@ class Worker:
         self.watch(0, select.POLLIN, self.receive)
         gc.freeze()  # A collection in a child would copy every page.
         send(b"n", 0, b"")
+        self.keep_spare()
         while True:
+            flush()
             ready = [(fd, self.handlers[fd]) for fd, _ in self.poller.poll()]
             for fd, handler in ready:
                 if self.handlers.get(fd) is handler:  # An earlier handler may have closed it.
@@ -110,24 +118,37 @@ class Worker:
             self.feed(job)
 
     def start(self, number: int, spec: dict[str, Any]) -> None:
-        if len(pids()) > self.processes - SPARE_PROCESSES:
+        if len(pids()) > self.processes - PROCESS_HEADROOM:
             self.make_room(number)
+        order = (number, spec["argv"])
         try:
             try:
-                job = self.fork(number, spec)
+                job = self.assign(order, spec["terminal"])
             except BlockingIOError:  # Threads count towards the limit too.
                 self.make_room(number)
-                job = self.fork(number, spec)
+                job = self.assign(order, spec["terminal"])
         except OSError as error:
             send(b"n", number, f"No process could be started: {error.strerror}.".encode())
             send(b"x", number, b"126")
             return
+        job.number = number
+        job.held = bytearray() if spec["argv"] else None
         self.jobs[number] = job
         for kind in job.outputs:
             self.listen(job, kind)
 
-    def fork(self, number: int, spec: dict[str, Any]) -> Job:
-        if spec["terminal"]:
+    def assign(self, order: Order, terminal: bool) -> Job:
+        if terminal or not self.spare:
+            return self.fork(order, terminal)
+        job, self.spare = self.spare, None
+        message = marshal.dumps(order)
+        job.unwritten += len(message).to_bytes(4, "big") + message
+        self.feed(job)
+        return job
+
+    def fork(self, order: Order | None, terminal: bool = False) -> Job:
+        """Without an order, the child waits for one on its stdin."""
+        if terminal:
             master, slave = os.openpty()
             ours, theirs = [os.dup(master), master], [slave] * 3
         else:
@@ -136,7 +157,7 @@ class Worker:
         try:
             pid = os.fork()
             if pid == 0:
-                self.become(number, spec, theirs)
+                self.become(order, terminal, theirs)
         except OSError:
             for fd in ours:
                 os.close(fd)
@@ -146,34 +167,23 @@ class Worker:
                 os.close(fd)
         for fd in ours:
             os.set_blocking(fd, False)
-        return Job(number, pid, ours[0], dict(zip((b"o", b"e"), ours[1:])))  # noqa: B905
+        return Job(pid, ours[0], dict(zip((b"o", b"e"), ours[1:])))  # noqa: B905
 
-    def become(self, number: int, spec: dict[str, Any], streams: list[int]) -> None:
-        """Turn this fork into the job: a program, or with no `argv` a Python kernel."""
+    def become(self, order: Order | None, terminal: bool, streams: list[int]) -> None:
+        """Turn this fork into the job: a program, or with no arguments a Python kernel."""
         try:
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
-            os.setsid()
-            for target, fd in enumerate(streams):
-                os.dup2(fd, target)
-            os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-            if spec["terminal"]:
+            self.detach(streams)
+            if terminal:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            # When memory runs out, the job goes and the worker stays.
-            with suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
-                score.write(b"1000")
-            for name, limit in self.rlimits.items():
-                with suppress(ValueError):  # The limit is lower already.
-                    resource.setrlimit(getattr(resource, name), (limit, limit))
-            os.putenv(MARK, str(number))
-            if spec["argv"]:
-                # Orphans stay in the job's tree while it runs, so a kill finds daemons too.
-                prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-                signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-                signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-                os.execv(spec["argv"][0], spec["argv"])
+            number, argv = order or marshal.loads(
+                read_exactly(int.from_bytes(read_exactly(4), "big"))
+            )
+            if argv:
+                os.putenv(MARK, str(number))
+                os.execv(argv[0], argv)
             os.environ[MARK] = str(number)
+            prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)  # A kernel would never reap them.
+            signal.signal(signal.SIGPIPE, signal.SIG_IGN)
             self.kernel()
             os._exit(0)
         except BaseException as error:
@@ -181,12 +191,38 @@ class Worker:
         finally:
             os._exit(126)
 
+    def detach(self, streams: list[int]) -> None:
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        for target, fd in enumerate(streams):
+            os.dup2(fd, target)
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+        # Orphans stay in the job's tree while it runs, so a kill finds daemons too.
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # When memory runs out, the job goes and the worker stays.
+        with suppress(OSError):
+            score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+            os.write(score, b"1000")
+            os.close(score)
+        for name, limit in self.rlimits.items():
+            with suppress(ValueError):  # The limit is lower already.
+                resource.setrlimit(getattr(resource, name), (limit, limit))
+
+    def keep_spare(self) -> None:
+        """Fork while idle: that is half the cost of a call."""
+        with suppress(OSError):
+            self.spare = self.spare or self.fork(None)
+
     def make_room(self, number: int) -> None:
         """Kill what finished calls left running."""
 
         def leftovers() -> set[int]:
             table = process_table()
-            running = descendants({job.pid for job in self.jobs.values()}, table, set())
+            jobs = filter(None, [self.spare, *self.jobs.values()])
+            running = descendants({job.pid for job in jobs}, table, set())
             return set(table) - running - {os.getpid()}
 
         killed = kill(leftovers)
@@ -216,7 +252,11 @@ class Worker:
         if not data:
             self.unwatch(fd)
             os.close(job.outputs.pop(kind))
-        elif job.number in self.jobs:  # Later output, from background processes, is dropped.
+        elif job.number not in self.jobs:
+            pass  # From a background process, after its call.
+        elif kind == b"e" and job.held is not None:
+            job.held += data[: MAX_HELD - len(job.held)]
+        else:
             send(kind, job.number, data)
         return len(data)
 
@@ -249,8 +289,14 @@ class Worker:
         os.read(woken, CHUNK)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if self.spare and self.spare.pid == ended[0]:
+                    for fd in filter(None, [self.spare.stdin, *self.spare.outputs.values()]):
+                        os.close(fd)
+                    self.spare = None
                 for job in [job for job in self.jobs.values() if job.pid == ended[0]]:
                     self.finish(job, os.waitstatus_to_exitcode(ended[1]))
+        flush()
+        self.keep_spare()
 
     def finish(self, job: Job, code: int) -> None:
         job.unwritten.clear()
@@ -258,13 +304,28 @@ class Worker:
         self.drain(job, b"o")
         self.drain(job, b"e")
         del self.jobs[job.number]
+        held = job.held or b""
+        for start in range(0, len(held), CHUNK):
+            send(b"e", job.number, bytes(held[start : start + CHUNK]))
         send(b"x", job.number, b"%d" % (code if code >= 0 else 128 - code))
 
 
 def send(kind: bytes, number: int, payload: bytes) -> None:
-    frame = HEADER.pack(kind, number, len(payload)) + payload
-    while frame:
-        frame = frame[os.write(1, frame) :]
+    outbox.extend(HEADER.pack(kind, number, len(payload)) + payload)
+    if len(outbox) >= CHUNK:
+        flush()
+
+
+def flush() -> None:
+    while outbox:
+        del outbox[: os.write(1, outbox)]
+
+
+def read_exactly(count: int) -> bytes:
+    data = b""
+    while len(data) < count:
+        data += os.read(0, count - len(data)) or os._exit(0)
+    return data
 
 
 def pids() -> set[int]:

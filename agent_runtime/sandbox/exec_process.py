@@ -19,7 +19,8 @@ class ExecProcess(Process):
         abandon: Callable[[], None],
     ) -> None:
         super().__init__(abandon)
-        self._command = lambda name: [*enter, "sh", "-c", guest.script(name), str(number)]
+        self._enter = enter
+        self._number = number
         self._background = background
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue()
 
@@ -38,6 +39,9 @@ class ExecProcess(Process):
                 with suppress(ProcessLookupError):
                     client.kill()
                 await client.wait()
+
+    def _command(self, script: str) -> list[str]:
+        return [*self._enter, "sh", "-c", guest.script(script), str(self._number)]
 
     async def _feed(self, stdin: asyncio.StreamWriter) -> None:
         while (data := await self._input.get()) is not None:

@@ -10,12 +10,14 @@ from agent_runtime.sandbox.process import Process
 
 HEADER = struct.Struct("!cII")
 MAX_FRAME = 1 << 16
+MAX_REMARKS = 4
 
 
 class WorkerLink:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self._outbox = bytearray()
 
     async def boot(self, processes: int, rlimits: dict[str, int]) -> None:
         """Send the worker's code, and wait until it runs."""
@@ -31,8 +33,15 @@ worker["Worker"](kernel["serve"], {processes}, {rlimits!r}).serve()
         await self._reader.readexactly(HEADER.size)
 
     def send(self, kind: bytes, number: int, payload: bytes = b"") -> None:
+        # Each write wakes several processes on its way, so frames go together.
+        if not self._outbox:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._outbox += HEADER.pack(kind, number, len(payload)) + payload
+
+    def _flush(self) -> None:
+        frames, self._outbox = self._outbox, bytearray()
         if not self._writer.is_closing():
-            self._writer.write(HEADER.pack(kind, number, len(payload)) + payload)
+            self._writer.write(frames)
 
     async def relay(self, running: dict[int, Process]) -> None:
         """Hand frames to their processes, until the worker ends or stops making sense."""
@@ -48,7 +57,8 @@ worker["Worker"](kernel["serve"], {processes}, {rlimits!r}).serve()
                 elif kind == b"e":
                     process.on_reply(payload)
                 elif kind == b"n":
-                    process.remarks[-3:] = [*process.remarks[-2:], payload.decode()]
+                    if len(process.remarks) < MAX_REMARKS:
+                        process.remarks.append(payload.decode())
                 else:
                     process.on_exit(int(payload))
                     del running[number]
