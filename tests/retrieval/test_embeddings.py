@@ -27,7 +27,8 @@ embedder = load_embedder()
 embedder.model[0].register_forward_hook(lambda *_: batches.append(1))
 embedder.documents(["one", "two"])
 assert (network, batches) == ([], [])
-assert ToolIndex([refuse]).search("anything", 1) and batches
+def ping() -> None: ...
+assert ToolIndex([ping]).search("anything", 1) and batches
 """
 
 WRITER = """

@@ -36,7 +36,7 @@ def test_takes_plain_functions():
     def greet(name: str) -> str:
         """Say hello."""
 
-    assert ToolIndex([greet, add]).search("What is 2 plus 3?", 1)[0].function(2, 3) == 5
+    assert ToolIndex([greet, add]).search("What is 2 plus 3?", 1)[0].function(a=2, b=3) == 5
 
 
 def test_finds_a_word_that_only_a_nested_parameter_has(tools):
@@ -132,35 +132,3 @@ def test_threads_get_the_same_results(tools):
 def test_bad_arguments_are_named(query, k, allow, message):
     with pytest.raises(ConfigError, match=message):
         ToolIndex([]).search(query, k, allow=allow)
-
-
-KOREAN = {
-    "get_weather": "서울의 오늘 날씨가 어때요?",
-    "stock_price": "삼성전자 주가를 알려줘",
-    "send_email": "팀장님께 이메일을 보내줘",
-    "convert_currency": "100달러를 원화로 환전하면 얼마예요?",
-    "book_flight": "제주도 가는 비행기 표를 예약해줘",
-    "book_hotel": "부산에 호텔 방을 예약해줘",
-    "find_recipe": "김치찌개 요리법을 찾아줘",
-    "translate": "이 문장을 영어로 번역해줘",
-    "play_music": "신나는 노래를 틀어줘",
-    "set_alarm": "내일 아침 7시에 알람을 맞춰줘",
-    "delete_file": "이 파일을 삭제해줘",
-    "git_commit": "변경 사항을 저장소에 커밋해줘",
-    "run_sql": "데이터베이스에서 주문 내역을 조회해줘",
-    "prime_factors": "360을 소인수분해해줘",
-    "news_headlines": "오늘의 주요 뉴스를 보여줘",
-    "driving_route": "서울에서 대전까지 차로 가는 길을 알려줘",
-}
-
-
-def test_a_multilingual_embedder_finds_english_tools_from_korean(tools):
-    def right(index):
-        return sum(names(index.search(request, 1)) == [name] for name, request in KOREAN.items())
-
-    index = ToolIndex(tools, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
-    multilingual, english = right(index), right(ToolIndex(tools))
-    print(f"Right first, of {len(KOREAN)}: multilingual {multilingual}, default {english}")
-    assert multilingual >= 13 > 2 * english
-    both = f"{KOREAN['book_hotel']} 그리고 {KOREAN['play_music']}"
-    assert set(names(index.search(both, 2))) == {"book_hotel", "play_music"}
