@@ -3,21 +3,90 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+_HOMES = {
+    "agent": ("Agent",),
+    "context.conversation": ("Conversation",),
+    "errors": (
+        "AgentRuntimeError",
+        "ConfigError",
+        "ContextOverflow",
+        "MCPError",
+        "ModelError",
+        "Overloaded",
+        "SandboxError",
+        "ToolDefinitionError",
+        "ToolError",
+    ),
+    "events": ("Event",),
+    "files": ("Files",),
+    "messages": ("Call", "Image", "Result", "Usage"),
+    "models.load": ("load_model",),
+    "sandbox": ("Sandbox",),
+    "tools.function": ("Context", "tool"),
+    "tools.index": ("ToolIndex",),
+    "tools.mcp": ("MCP",),
+    "tools.tool": ("Tool", "ToolOutput"),
+}
+
 if TYPE_CHECKING:
-    from agent_runtime.errors import AgentRuntimeError as AgentRuntimeError
+    from agent_runtime.agent import Agent
+    from agent_runtime.context.conversation import Conversation
+    from agent_runtime.errors import (
+        AgentRuntimeError,
+        ConfigError,
+        ContextOverflow,
+        MCPError,
+        ModelError,
+        Overloaded,
+        SandboxError,
+        ToolDefinitionError,
+        ToolError,
+    )
+    from agent_runtime.events import Event
+    from agent_runtime.files import Files
+    from agent_runtime.messages import Call, Image, Result, Usage
+    from agent_runtime.models.load import load_model
+    from agent_runtime.sandbox import Sandbox
+    from agent_runtime.tools.function import Context, tool
+    from agent_runtime.tools.index import ToolIndex
+    from agent_runtime.tools.mcp import MCP
+    from agent_runtime.tools.tool import Tool, ToolOutput
 else:
     # Names load on first use, so that importing the package costs milliseconds.
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
-_HOMES = {
-    "AgentRuntimeError": "errors",
-    "MCP": "tools.mcp",
-    "Sandbox": "sandbox",
-    "Tool": "tools.tool",
-    "ToolIndex": "tools.index",
-}
-__all__ = sorted(_HOMES)
+__all__ = [
+    "MCP",
+    "Agent",
+    "AgentRuntimeError",
+    "Call",
+    "ConfigError",
+    "Context",
+    "ContextOverflow",
+    "Conversation",
+    "Event",
+    "Files",
+    "Image",
+    "MCPError",
+    "ModelError",
+    "Overloaded",
+    "Result",
+    "Sandbox",
+    "SandboxError",
+    "Tool",
+    "ToolDefinitionError",
+    "ToolError",
+    "ToolIndex",
+    "ToolOutput",
+    "Usage",
+    "load_model",
+    "tool",
+]

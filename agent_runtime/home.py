@@ -1,6 +1,11 @@
 """Where state is stored."""
 
 import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -11,3 +16,19 @@ def state_dir(name: str) -> Path:
     folder = home / name
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """A private path to write to, which becomes `file` whole or not at all."""
+    for abandoned in file.parent.glob("*.partial"):
+        with suppress(OSError):
+            if abandoned.stat().st_mtime < time.time() - 3600:
+                shutil.rmtree(abandoned)
+    with tempfile.TemporaryDirectory(suffix=".partial", dir=file.parent) as folder:
+        temporary = Path(folder, file.name)
+        yield temporary
+        temporary.chmod(0o600)
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(file)

@@ -1,9 +1,135 @@
 """The values that every layer shares."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, Self
+
+from agent_runtime.files import Files
 
 
 @dataclass(frozen=True)
 class Image:
     data: bytes = field(repr=False)
     media_type: str = "image/png"
+
+
+class ToolSpec(Protocol):
+    """What a model knows of a tool."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def parameters(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A tool as a prompt shows it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+    output: str = ""
+    images: tuple[Image, ...] = ()
+    error: str | None = None
+    step: int = 0
+    id: str = ""
+    seconds: float = 0.0
+
+    @property
+    def report(self) -> str:
+        """The result in words for the model."""
+        parts = [self.output] * bool(self.output)
+        parts += [f"Error: {self.error}"] * (self.error is not None)
+        parts += [f"[{len(self.images)} image(s), given to the user]"] * bool(self.images)
+        return "\n".join(parts) or "(no output)"
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    """Cached ones included."""
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    peak_prompt_tokens: int = 0
+    forward_passes: int = 0
+    cost: float = 0.0
+
+    def __add__(self, other: Self) -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.output_tokens + other.output_tokens,
+            max(self.peak_prompt_tokens, other.peak_prompt_tokens),
+            self.forward_passes + other.forward_passes,
+            self.cost + other.cost,
+        )
+
+
+StopReason = Literal["answer", "max_steps", "budget", "stuck", "length", "approval"]
+
+
+@dataclass(frozen=True)
+class Result:
+    output: Any
+    """The answer: text, or a value of the agent's `output_type`. None if there is no answer."""
+    calls: list[Call]
+    usage: Usage
+    stop_reason: StopReason
+    pending: list[Call] = field(default_factory=list)
+    """The calls that wait for approval."""
+    conversation: str = ""
+    """The id of the run's conversation."""
+    files: Files = field(default_factory=Files)
+    """What the run made or changed in its sandbox."""
+
+
+# Messages compare by identity, so that a model can remember each one's tokens.
+
+
+@dataclass(frozen=True, eq=False)
+class User:
+    text: str
+    tools: tuple[ToolSpec, ...] = ()
+    """Tools that are on offer from here on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reply:
+    text: str
+    calls: tuple[Call, ...] = ()
+    tokens: tuple[str, list[int]] | None = field(default=None, repr=False)
+    """A vocabulary's id and the very tokens decoded, which keep the KV cache valid."""
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    calls: tuple[Call, ...]
+    tools: tuple[ToolSpec, ...] = ()
+
+
+Message = User | Reply | Results
+
+
+def without_tools(messages: Iterable[Message]) -> list[Message]:
+    return [m if isinstance(m, Reply) or not m.tools else replace(m, tools=()) for m in messages]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    instructions: str
+    tools: tuple[ToolSpec, ...]
+    messages: tuple[Message, ...]
+
+    @property
+    def all_tools(self) -> list[ToolSpec]:
+        later = (tool for m in self.messages if not isinstance(m, Reply) for tool in m.tools)
+        return [*self.tools, *later]

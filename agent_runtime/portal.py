@@ -75,6 +75,10 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 async def in_thread(function: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(on_own_thread(function))
+
+
+def on_own_thread(function: Callable[[], T]) -> Future[T]:
     """Run `function` on a thread of its own, which neither queues for a pool nor blocks exit."""
     future: Future[T] = Future()
     context = contextvars.copy_context()
@@ -89,7 +93,7 @@ async def in_thread(function: Callable[[], T]) -> T:
                 future.set_exception(error)
 
     threading.Thread(target=work, name="agent-runtime-worker", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return future
 
 
 CLEANUP_SECONDS = 10.0

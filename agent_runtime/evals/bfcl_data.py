@@ -1,7 +1,9 @@
 """Reads the files of the Berkeley Function Calling Leaderboard."""
 
+import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,3 +109,11 @@ def _json_schema(node: dict[str, Any]) -> dict[str, Any]:
         if "items" in schema:
             schema["items"] = _json_schema(schema["items"] | {"enum": values})
     return schema
+
+
+def sample(cases: list[Case], each: int | None) -> list[Case]:
+    """Up to `each` cases of every category. A larger sample holds every smaller one."""
+    by_category = defaultdict(list)
+    for case in sorted(cases, key=lambda case: hashlib.sha256(case.id.encode()).digest()):
+        by_category[case.category].append(case)
+    return [case for name in sorted(by_category) for case in by_category[name][:each]]

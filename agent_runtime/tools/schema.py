@@ -14,9 +14,7 @@ _MAX_FAULT_LENGTH = 300
 
 
 def schema_fault(schema: Schema) -> str | None:
-    """Why `schema` cannot describe a tool's parameters, if it cannot."""
-    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
-        return 'its parameters must be a JSON Schema with "type": "object"'
+    """Why `schema` is no JSON Schema, if it is none."""
     try:
         json.dumps(schema, allow_nan=False)
         _validator_class(schema).check_schema(schema)

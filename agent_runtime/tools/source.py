@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from agent_runtime.files import Files
 from agent_runtime.tools.tool import Tool
 
 
@@ -29,3 +30,7 @@ class ToolSource(ABC):
 
     async def end_session(self, session: str) -> None:  # noqa: B027
         """Release what was kept for a `CallScope.session` that will make no more calls."""
+
+    async def take_files(self, session: str) -> Files:
+        """The files that a session's calls have made since the last time."""
+        return Files()

@@ -1,0 +1,36 @@
+"""The `agent-runtime` command. The answer or the JSON goes to stdout, and all else to stderr."""
+
+import os
+import signal
+import sys
+from contextlib import redirect_stdout, suppress
+from importlib import import_module
+
+from agent_runtime.cli.arguments import build_parser
+from agent_runtime.errors import AgentRuntimeError, SandboxError
+
+NO_ANSWER, NO_SANDBOX, INTERRUPTED = 3, 4, 130
+
+
+def main() -> None:
+    args = build_parser().parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from agent_runtime.cli.terminal import Terminal
+
+        terminal = Terminal(sys.stdout, as_json=args.json)
+        command = import_module(f"agent_runtime.cli.{args.command}")
+        with terminal, redirect_stdout(sys.stderr):  # A tool that prints must not spoil the output.
+            status = command.main(args, terminal)
+    except AgentRuntimeError as error:
+        terminal.note(f"Error: {error}", "red")
+        status = NO_SANDBOX if isinstance(error, SandboxError) else 1
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr, flush=True)
+        # All is closed, but a model may still be loading, and Python aborts if it exits under one.
+        os._exit(INTERRUPTED)
+    except BrokenPipeError:
+        with suppress(OSError):
+            sys.stdout.close()
+        status = 1
+    sys.exit(status)

@@ -1,0 +1,82 @@
+"""`agent-runtime run`."""
+
+import mimetypes
+import sys
+import time
+from argparse import Namespace
+from contextlib import closing
+
+from agent_runtime.agent import Agent
+from agent_runtime.cli import NO_ANSWER
+from agent_runtime.cli.setup import model_from, tools_from
+from agent_runtime.cli.terminal import Terminal, describe
+from agent_runtime.errors import ConfigError
+from agent_runtime.events import Done
+from agent_runtime.files import Files
+from agent_runtime.messages import Result
+
+
+def main(args: Namespace, terminal: Terminal) -> int:
+    prompt = _read_stdin() if args.prompt == "-" else args.prompt
+    ask = terminal.confirm if sys.stdin and sys.stdin.isatty() else None
+    agent = Agent(
+        lambda: model_from(args),
+        tools_from(args),
+        instructions=args.instructions,
+        tool_choice=args.tool_choice,
+        max_steps=args.max_steps,
+        max_tools=args.max_tools,
+        embedder=args.embedder,
+        context_tokens=args.context_tokens,
+        approve=(lambda call: True) if args.yes else ask,
+    )
+    events = agent.stream(prompt)  # It checks the prompt before the model loads.
+    with agent, closing(events):
+        started = time.monotonic()
+        for event in events:
+            terminal.show(event)
+        seconds = time.monotonic() - started
+    assert isinstance(event, Done)
+    result, usage = event.result, event.result.usage
+    if terminal.as_json:
+        terminal.json(result)
+    elif result.output is not None:
+        terminal.answer(result.output)
+    terminal.note(
+        f"{seconds:.1f} s, {len(result.calls)} calls, {usage.input_tokens:,} tokens in "
+        f"({usage.cached_tokens:,} cached), {usage.output_tokens:,} out, {usage.forward_passes} passes"
+    )
+    _save_files(result, args.save_files, terminal)
+    for call in result.pending:
+        terminal.note(
+            f"{describe(call)} needs approval. Run in a terminal, or add --yes.", "yellow"
+        )
+    if result.stop_reason != "answer":
+        terminal.note(f"Stopped with no answer: {result.stop_reason}.", "yellow")
+        return NO_ANSWER
+    return 0
+
+
+def _read_stdin() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeError as error:
+        raise ConfigError(f"The prompt on stdin is not UTF-8: {error}") from None
+
+
+def _save_files(result: Result, folder: str | None, terminal: Terminal) -> None:
+    images = {
+        f"{call.id}-{n}{mimetypes.guess_extension(image.media_type) or ''}": image.data
+        for call in result.calls
+        for n, image in enumerate(call.images, 1)
+    }
+    files = Files({**result.files, **images})
+    if folder:
+        for path in files.save(folder):
+            terminal.note(f"Saved {path}")
+    elif files:
+        terminal.note(
+            f"The run made {len(files)} file(s). To keep such files, add --save-files FOLDER."
+        )
+    for name in result.files.left_out:
+        terminal.note(f"{name} is too large to copy out of the sandbox.", "yellow")

@@ -1,0 +1,1 @@
+"""What a conversation holds, and the view of it that a prompt has room for."""

@@ -1,0 +1,27 @@
+"""Has the model fold the start of a prompt into a summary."""
+
+from dataclasses import replace
+
+from agent_runtime.context.clipping import clip_to_fit
+from agent_runtime.messages import Message, Prompt, Usage, User
+from agent_runtime.models.model import Model, Priority, Rules
+
+_ASK = (
+    "Summarize our conversation so far in a short list. Include every name, number and fact that "
+    "I told you or that a tool returned, and all that an earlier summary says."
+)
+
+
+async def summarise(
+    model: Model, prompt: Prompt, budget: int, most: int, priority: Priority
+) -> tuple[str, Usage]:
+    """The request follows the prompt as it was, so the model reads only the request anew."""
+    ask = User(_ASK)
+
+    def count(messages: list[Message]) -> int:
+        return model.count(replace(prompt, messages=tuple(messages)))
+
+    messages = clip_to_fit([*prompt.messages, ask], budget, count, keep=ask)
+    rules = Rules(max_tokens=most, priority=priority, summarising=True)
+    turn = await model.generate(replace(prompt, messages=tuple(messages)), rules, lambda _: None)
+    return turn.reply.text.strip(), turn.usage

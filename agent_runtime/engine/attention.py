@@ -1,0 +1,113 @@
+"""Causal attention over paged keys and values: multi-head, grouped-query or sliding-window."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from agent_runtime.engine.architecture import Architecture, Layer
+from agent_runtime.engine.pages import Segment, Sequence
+from agent_runtime.engine.weights import Weights
+
+_MAX_SCORES = 1 << 26
+
+
+@dataclass
+class Span:
+    """Rows of a pass that belong to one sequence and one of its pages. All layers share it."""
+
+    sequence: Sequence
+    rows: slice
+    position: int
+    _masks: dict[tuple[int, int | None], Tensor | None] = field(default_factory=dict)
+
+    def mask(self, page: int, window: int | None, like: Tensor) -> Tensor | None:
+        """What to add to the scores against a page, or None where every row sees all of it."""
+        if (page, window) not in self._masks:
+            size, end = self.sequence.page_size, self.position + self.rows.stop - self.rows.start
+            mask = None
+            if (page + 1) * size > self.position + 1 or (window and page * size < end - window):
+                queries = torch.arange(self.position, end, device=like.device)
+                keys = torch.arange(page * size, (page + 1) * size, device=like.device)
+                age = queries[:, None] - keys
+                hidden = (age < 0) | (age >= window) if window else age < 0
+                mask = like.new_zeros(age.shape).masked_fill_(hidden, -torch.inf)
+            self._masks[page, window] = mask
+        return self._masks[page, window]
+
+
+def spans(segments: list[Segment], heads: int) -> list[Span]:
+    """Cut segments at page ends, and wherever the scores would take too much memory."""
+    found, row = [], 0
+    for segment in segments:
+        sequence = segment.sequence
+        position, end = sequence.length, sequence.length + len(segment.tokens)
+        most = max(1, _MAX_SCORES // (heads * end))
+        while position < end:
+            count = min(end - position, sequence.page_size - position % sequence.page_size, most)
+            found.append(Span(sequence, slice(row, row + count), position))
+            row, position = row + count, position + count
+    return found
+
+
+class Attention:
+    def __init__(
+        self, model: Architecture, layer: Layer, weights: Weights, index: int, slot: int
+    ) -> None:
+        self._layer, self._slot = layer, slot
+        self._heads = model.config.num_attention_heads
+        self._kv_heads = model.config.num_key_value_heads
+        self._size, self._gated, self._eps = model.head_size, model.gated, model.config.rms_norm_eps
+        self._in = weights.linear(f"{index}.in")
+        normed = f"{index}.head_norm" in weights.names
+        self._head_norm = weights.take(f"{index}.head_norm") if normed else None
+
+    def project(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """Each token's heads: queries, keys, values and any gates."""
+        heads = self._in(x).view(len(x), -1, self._size)
+        turned = heads[:, : self._heads + self._kv_heads]
+        if self._head_norm is not None:
+            turned.copy_(
+                torch.rms_norm(turned.float(), (self._size,), None, self._eps) * self._head_norm
+            )
+        if self._layer.rotary:
+            turned = turned[..., : cos.shape[-1]]
+            swapped = turned.roll(cos.shape[-1] // 2, -1)
+            turned.mul_(cos).addcmul_(swapped, sin)
+        return heads
+
+    def mix(self, heads: Tensor, segments: list[Segment], spans: list[Span]) -> Tensor:
+        first, last = self._heads, self._heads + 2 * self._kv_heads
+        by_head = heads.transpose(0, 1)
+        mixed = heads.new_empty(len(heads), self._heads, self._size)
+        for span in spans:
+            own = by_head[:, span.rows]
+            page, offset = divmod(span.position, span.sequence.page_size)
+            self._page(span, page)[:, offset : offset + own.shape[1]] = own[first:last]
+            mixed[span.rows] = self._attend(own[:first], span, page).transpose(0, 1)
+        if self._gated:
+            mixed *= heads[:, last:].sigmoid()
+        return mixed.flatten(1)
+
+    def _page(self, span: Span, index: int) -> Tensor:
+        kv = span.sequence.pages[index].kv
+        assert kv is not None
+        return kv[self._slot]
+
+    def _attend(self, queries: Tensor, span: Span, last: int) -> Tensor:
+        # Products over whole pages keep to a few shapes and copy nothing. On a CPU they take a
+        # third of the time of the fused attention operator.
+        window, size, count = self._layer.window, span.sequence.page_size, queries.shape[1]
+        first = max(0, span.position - window + 1) // size if window else 0
+        grouped = (queries * self._size**-0.5).reshape(self._kv_heads, -1, self._size)
+        scores, values = [], []
+        for index in range(first, last + 1):
+            keys, page_values = self._page(span, index).chunk(2)
+            values.append(page_values)
+            scores.append(torch.bmm(grouped, keys.mT))
+            if (mask := span.mask(index, window, queries)) is not None:
+                scores[-1].view(-1, count, size).add_(mask)
+        shares = (torch.cat(scores, 2) if len(scores) > 1 else scores[0]).softmax(2).split(size, 2)
+        parts = [torch.bmm(share, value) for share, value in zip(shares, values, strict=True)]
+        mixed = torch.stack(parts).sum(0) if len(parts) > 1 else parts[0]
+        return mixed.view(self._heads, count, self._size)

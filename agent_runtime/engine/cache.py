@@ -1,0 +1,197 @@
+"""The KV cache: a tree of pages, so that sequences with a common prefix compute it once."""
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from agent_runtime.engine.pages import Page, PageShape, Sequence
+from agent_runtime.engine.pins import Pin, PinnedPage
+from agent_runtime.engine.spill import Spill, unpack
+
+# Shorter sequences are about as quick to compute again as to pack and fetch.
+_SPILL_FROM_PAGES = 4
+# Fetching a page is worth it only if it saves more tokens than this.
+_FETCH_TOKENS = 16
+
+
+def common_prefix(first: list[int], second: list[int]) -> int:
+    shorter = min(len(first), len(second))
+    if first[:shorter] == second[:shorter]:
+        return shorter
+    return next(i for i in range(shorter) if first[i] != second[i])
+
+
+class PageCache:
+    """Full pages are shared. A partial one is taken over if idle, and copied otherwise."""
+
+    def __init__(
+        self, shape: PageShape, budget: int, spill: Spill, *, recurrent: bool, reuse: bool
+    ) -> None:
+        self._shape, self._budget, self._spill = shape, budget, spill
+        self._recurrent, self._reuse = recurrent, reuse
+        self._root = Page()
+        self._resident: dict[Page, None] = {}  # The least recently used comes first.
+        self._pinned: dict[Page, Pin] = {}
+        self._fetcher = ThreadPoolExecutor(2, "agent-runtime-fetch")
+
+    @property
+    def resident_bytes(self) -> int:
+        return self._bytes(self._resident)
+
+    def has_room(self, tokens: list[int]) -> bool:
+        """Whether a sequence for `tokens` fits beside those in use. One alone always does."""
+        in_use = [page for page in self._resident if page.users]
+        shared = sum(page.users > 0 for page in self._match(tokens)[0][:-1])
+        needed = len(tokens) // self._shape.tokens + 2 - shared
+        return not in_use or self._bytes(in_use) + needed * self._shape.bytes <= self._budget
+
+    def open(self, tokens: list[int], marks: Iterable[int] = ()) -> Sequence:
+        """A sequence that has read as much of `tokens` as is cached, short of the last one."""
+        for page, pin in list(self._pinned.items()):
+            if pin.expires <= time.time():
+                pin.file.unlink(missing_ok=True)
+                self._drop(page)
+        pages, length, seen = self._match(tokens)
+        # Where this sequence leaves a known one, others are likely to leave it too.
+        sequence = Sequence(self._shape.tokens, pages, length, marks={*marks, seen, len(tokens)})
+        for page in pages:
+            page.users += 1
+        self._fetch(pages)
+        return sequence
+
+    def settle(self, sequence: Sequence) -> bool:
+        """Ready an opened sequence for writing, once it is not `fetching`. False if it was lost."""
+        damaged = [page for page in sequence.pages if page.loading and page.loading.exception()]
+        for page in damaged:
+            self._drop(page)
+        if damaged or not sequence.pages:
+            return not damaged
+        last = sequence.pages[-1]
+        count = sequence.length - (len(sequence.pages) - 1) * sequence.page_size
+        if self._recurrent:
+            if count not in last.states:  # Its owner has dropped it for a newer one.
+                return False
+            sequence.state = last.states[count]
+        idle = last.users == 1 and last.copy is None and count == len(last.tokens)
+        if count < sequence.page_size and not idle:
+            own = self._new_page(last.parent)
+            assert own.kv is not None and last.kv is not None
+            with torch.inference_mode():
+                own.kv[:, :, :count] = last.kv[:, :, :count]
+            own.tokens = last.tokens[:count]
+            own.states = {at: state for at, state in last.states.items() if at <= count}
+            sequence.pages[-1] = own
+            last.users -= 1
+        return True
+
+    def reserve(self, sequence: Sequence, count: int) -> None:
+        while len(sequence.pages) * sequence.page_size < sequence.length + count:
+            sequence.pages.append(self._new_page(sequence.pages[-1] if sequence.pages else None))
+
+    def close(self, sequence: Sequence) -> None:
+        sequence.snapshot(sequence.length)
+        for page in reversed(sequence.pages):  # So that a page outlasts those that need it.
+            page.users -= 1
+            page.worth_spilling |= self._spill.enabled and len(sequence.pages) >= _SPILL_FROM_PAGES
+            if not page.tokens or not self._reuse:
+                self._drop(page)
+            elif page in self._resident:
+                self._resident[page] = self._resident.pop(page)
+        sequence.pages, sequence.pending, sequence.state = [], [], {}
+        self._make_room(0)
+
+    def is_pinned(self, tokens: list[int]) -> bool:
+        return any(pin.tokens == tokens and pin.expires for pin in self._pinned.values())
+
+    def add_pin(self, pin: Pin, *, fetch: bool) -> None:
+        """Hang a pin's pages in the tree. With `fetch`, start to load them if there is room."""
+        parent, size = self._root, self._shape.tokens
+        for index, start in enumerate(range(0, len(pin.tokens), size)):
+            page = Page(parent, pin.tokens[start : start + size], copy=PinnedPage(pin.file, index))
+            if self._recurrent and start + size >= len(pin.tokens):
+                page.states = {len(page.tokens): {}}
+            parent.children.append(page)
+            if parent is self._root:
+                self._pinned[page] = pin
+            if fetch and self.resident_bytes + self._shape.bytes <= self._budget:
+                self._fetch([page])
+            parent = page
+
+    def _match(self, tokens: list[int]) -> tuple[list[Page], int, int]:
+        """The best pages to resume from, the tokens that they cover, and the most seen before."""
+        size, wanted = self._shape.tokens, tokens[:-1] if self._reuse else []
+        best, best_length, best_worth, seen = self._root, 0, 0, 0
+        frontier = [(self._root, 0, 0)]
+        while frontier:
+            parent, start, fetches = frontier.pop()
+            piece = wanted[start : start + size]
+            for page in parent.children:
+                count = common_prefix(page.tokens, piece)
+                cost = fetches + _FETCH_TOKENS * (page.kv is None)
+                if count == size:
+                    frontier.append((page, start + size, cost))
+                seen = max(seen, start + count)
+                if self._recurrent:
+                    count = max((at for at in list(page.states) if at <= count), default=0)
+                if count and start + count - min(cost, (start + count) // 2) > best_worth:
+                    best, best_length = page, start + count
+                    best_worth = best_length - min(cost, best_length // 2)
+        path = []
+        while best.parent is not None:
+            path.append(best)
+            best = best.parent
+        return path[::-1], best_length, seen
+
+    def _new_page(self, parent: Page | None) -> Page:
+        page = Page(parent or self._root, users=1)
+        self._allocate(page)
+        (parent or self._root).children.append(page)
+        return page
+
+    def _allocate(self, page: Page) -> None:
+        self._make_room(self._shape.bytes)
+        page.kv = self._shape.allocate()
+        self._resident[page] = None
+
+    def _fetch(self, pages: list[Page]) -> None:
+        # The copies are in hand before room is made, which may push them out of their tier.
+        for page, copy in [(p, p.copy) for p in pages if p.kv is None and p.copy is not None]:
+            self._allocate(page)
+            page.loading = self._fetcher.submit(unpack, copy, page)
+
+    def _bytes(self, pages: Iterable[Page]) -> int:
+        return sum(
+            self._shape.bytes
+            + sum(t.nbytes for s in list(page.states.values()) for t in list(s.values()))
+            for page in pages
+        )
+
+    def _make_room(self, needed: int) -> None:
+        while self.resident_bytes + needed > self._budget:
+            page = next((p for p in self._resident if not p.users and not p.fetching), None)
+            if page is None:
+                return
+            lost = self._spill.add(page) if page.worth_spilling and page.copy is None else ()
+            for other in lost:
+                if other.kv is None and not other.users:
+                    self._drop(other)
+            self._resident.pop(page, None)
+            page.kv, page.loading = None, None
+            page.states = {at: {} for at in page.states}
+            if page.copy is None:
+                self._drop(page)
+
+    def _drop(self, top: Page) -> None:
+        """Forget a page and all that follow it. A sequence that holds some may go on."""
+        if top.parent is not None and top in top.parent.children:
+            top.parent.children.remove(top)
+        self._pinned.pop(top, None)
+        pages = [top]
+        while pages:
+            page = pages.pop()
+            pages += page.children
+            page.children = []
+            self._resident.pop(page, None)
+            self._spill.forget(page)

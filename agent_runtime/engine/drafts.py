@@ -1,0 +1,93 @@
+"""Drafts: guesses and the tokens that the grammar forces after each, to verify in one pass."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from llguidance import LLTokenizer
+
+from agent_runtime.engine.draft_model import DraftModel
+from agent_runtime.engine.grammar import Grammar
+from agent_runtime.engine.lookup import Lookup
+from agent_runtime.engine.odds import Guess, Odds
+from agent_runtime.engine.requests import Request
+from agent_runtime.engine.runner import Runner
+
+# A right guess saves this share of a pass: less than all, as the next pass could have drafted too.
+_SAVING = 0.6
+# A draft model is asked only where the context's best guess is less likely than this.
+_SURE = 0.5
+
+
+@dataclass(frozen=True)
+class Step:
+    guess: Guess
+    tokens: list[int]
+    """The guess, then what it forces."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    rows: int
+    pass_seconds: float
+    """This request's share of a pass's fixed cost."""
+    row_seconds: float
+
+
+class Drafter:
+    def __init__(
+        self, request: Request, vocabulary: LLTokenizer, odds: Odds, models: Mapping[str, Runner]
+    ) -> None:
+        self._prompt, self._vocabulary = request.prompt, vocabulary
+        self._odds, self._runners = odds, models
+        self._lookup = Lookup(request.hints, request.prompt, request.focus)
+        self._models: dict[int, DraftModel] = {}
+        self._ends = vocabulary.eos_tokens
+
+    def propose(self, output: list[int], grammar: Grammar, allowance: Allowance) -> list[Step]:
+        """Go on guessing while the expected saving exceeds the expected waste."""
+        steps: list[Step] = []
+        drafted: list[int] = []
+        reach, taken = 1.0, 0
+        while len(drafted) < allowance.rows and not grammar.finished:
+            saving = reach * _SAVING * allowance.pass_seconds
+            guess = self._guess(output, drafted, grammar, saving)
+            if guess is None or guess.token in self._ends:
+                break
+            tokens = grammar.take(guess.token)
+            taken += len(tokens)
+            chance = self._odds.of(guess.kind, guess.prior)
+            reach *= chance
+            if grammar.finished or taken > allowance.rows:
+                break  # The last row tells whether the guess is right, with no need to feed it.
+            if chance * saving <= (1 - reach) * len(tokens) * allowance.row_seconds:
+                break
+            steps.append(Step(guess, tokens))
+            drafted += tokens
+        grammar.undo(taken)
+        for model in self._models.values():
+            model.forget_drafts()
+        return steps
+
+    def note(self, step: Step, was_right: bool) -> None:
+        self._odds.note(step.guess.kind, was_right)
+
+    def close(self) -> None:
+        for model in self._models.values():
+            model.close()
+
+    def _guess(
+        self, output: list[int], drafted: list[int], grammar: Grammar, saving: float
+    ) -> Guess | None:
+        found = self._lookup.guess(output + drafted, grammar.allows)
+        chance = self._odds.of(found.kind, found.prior) if found else 0.0
+        if chance >= _SURE or not self._runners:
+            return found
+        fenced = self._vocabulary.decode_bytes(output + drafted).count(b"```") % 2
+        runner = self._runners.get("code" if fenced or not grammar.may_end else "prose")
+        position = len(self._prompt) + len(output) + len(drafted)
+        if not runner or runner.costs.fixed >= saving or position >= runner.network.context_limit:
+            return found
+        if id(runner) not in self._models:
+            self._models[id(runner)] = DraftModel(runner, self._prompt)
+        guess = self._models[id(runner)].guess(self._prompt + output, drafted, grammar)
+        return found if chance > self._odds.of(guess.kind, guess.prior) else guess

@@ -1,0 +1,231 @@
+"""Runs requests together on one thread. They join and leave between forward passes."""
+
+import asyncio
+import atexit
+import threading
+import weakref
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import torch
+from llguidance import LLTokenizer
+
+from agent_runtime.engine.cache import common_prefix
+from agent_runtime.engine.drafts import Drafter
+from agent_runtime.engine.grammar import Grammar, Sampler
+from agent_runtime.engine.job import Job
+from agent_runtime.engine.odds import Odds
+from agent_runtime.engine.options import EngineOptions
+from agent_runtime.engine.pins import PinStore, renew
+from agent_runtime.engine.requests import Finished, Request, Update
+from agent_runtime.engine.runner import Runner
+from agent_runtime.engine.scheduler import schedule
+from agent_runtime.errors import ContextOverflow, Overloaded
+
+MAX_RUNNING = 32
+# A request waits for another that is about to compute this many more of its tokens.
+_WORTH_WAITING = 32
+
+
+class Engine:
+    def __init__(
+        self,
+        runner: Runner,
+        vocabulary: LLTokenizer,
+        pins: PinStore,
+        draft_models: Mapping[str, Runner],
+        options: EngineOptions,
+    ) -> None:
+        self.runner, self._vocabulary, self._pins = runner, vocabulary, pins
+        self.options, self._draft_models, self._odds = options, draft_models, Odds()
+        self._lock, self._arrival = threading.Lock(), threading.Event()
+        self._thread: threading.Thread | None = None
+        self._jobs: list[Job] = []  # All of them. Only this list is shared between threads.
+        self._fetching: list[Job] = []
+        self._running: list[Job] = []
+        for pin in pins.load():
+            runner.cache.add_pin(pin, fetch=options.prefix_cache)
+        _engines.add(self)
+
+    async def generate(self, request: Request) -> AsyncGenerator[Update]:
+        """Updates up to `Finished`. Closing the generator cancels the request."""
+        loop, updates = asyncio.get_running_loop(), asyncio.Queue[Update | Exception]()
+
+        def emit(update: Update | Exception) -> None:
+            try:
+                loop.call_soon_threadsafe(updates.put_nowait, update)
+            except RuntimeError:  # The loop has closed.
+                job.cancelled = True
+
+        job = self._new_job(request, emit)
+        self._submit(job)
+        try:
+            update = None
+            while not isinstance(update, Finished):
+                received = await updates.get()
+                if isinstance(received, Exception):
+                    raise received
+                yield (update := received)
+        finally:
+            job.cancelled = True
+
+    def pin_id(self, tokens: list[int]) -> str:
+        return self._pins.file(tokens).stem
+
+    def stop(self) -> None:
+        """Cancel every request, and wait for the pass in progress."""
+        with self._lock:
+            thread = self._thread
+            for job in self._jobs:
+                job.cancelled = True
+        if thread:
+            thread.join()
+
+    def _new_job(self, request: Request, emit: Callable[[Update | Exception], None]) -> Job:
+        limit = self.runner.network.context_limit
+        if len(request.prompt) + request.max_tokens > limit:
+            raise ContextOverflow(
+                f"A prompt of {len(request.prompt):,} tokens and {request.max_tokens:,} of output "
+                f"exceed the model's context of {limit:,}. Shorten the prompt."
+            )
+        # The prompt is part of the seed, so that each turn of a run draws numbers of its own.
+        seed = (
+            None
+            if self.options.seed is None
+            else [self.options.seed % 2**64, hash(tuple(request.prompt)) % 2**64]
+        )
+        drafter = None
+        if self.options.drafts:
+            drafter = Drafter(request, self._vocabulary, self._odds, self._draft_models)
+        sampler = Sampler(self.options.temperature, np.random.default_rng(seed))
+        grammar = Grammar(self._vocabulary, request.grammar)
+        return Job(request, grammar, sampler, drafter, self._vocabulary.eos_tokens, emit)
+
+    def _submit(self, job: Job) -> None:
+        with self._lock:
+            if sum(not other.cancelled for other in self._jobs) >= self.options.max_queue:
+                raise Overloaded(
+                    f"The model already has {self.options.max_queue} requests. Try again later, "
+                    "or raise max_queue in load_model."
+                )
+            self._jobs.append(job)
+            self._arrival.set()
+            if self._thread is None:
+                self._thread = threading.Thread(
+                    target=self._serve, name="agent-runtime-engine", daemon=True
+                )
+                self._thread.start()
+
+    @torch.inference_mode()
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                jobs = list(self._jobs)
+                self._arrival.clear()
+                if not jobs:
+                    self._thread = None
+                    return
+            # Interactive first, and otherwise in order of arrival.
+            full = False
+            for job in sorted(jobs, key=lambda job: not job.request.interactive):
+                with self._failing(job):
+                    if job.cancelled:
+                        self._leave(job)
+                    elif job not in self._running and not self._admit(job, full):
+                        full = True
+            if self._running:
+                with self._failing(*self._running):
+                    self._step()
+            else:
+                self._arrival.wait(0.002)  # Pages are on their way from a slower tier.
+
+    def _admit(self, job: Job, behind: bool) -> bool:
+        """Move a job toward running. False if it lacks room, so that later ones wait behind it."""
+        cache, prompt = self.runner.cache, job.request.prompt
+        if job not in self._fetching:
+            peers = [
+                j
+                for j in self._running + self._fetching
+                if j.request.interactive >= job.request.interactive
+            ]
+            if behind or len(peers) >= MAX_RUNNING:
+                return False
+            # Batch work never keeps an interactive request out, for want of a place or of memory.
+            if peers and not cache.has_room(prompt):
+                return False
+            if any(
+                common_prefix(peer.request.prompt, prompt) > peer.sequence.length + _WORTH_WAITING
+                for peer in peers
+            ):
+                return True
+            job.sequence = cache.open(prompt, job.request.marks)
+            self._fetching.append(job)
+        if not job.sequence.fetching:
+            if cache.settle(job.sequence):
+                self._running.append(job)
+                self._fetching.remove(job)
+                job.start()
+                self._finish_if_done(job)
+            else:
+                self._fetching.remove(job)
+                cache.close(job.sequence)
+        return True
+
+    def _step(self) -> None:
+        planned = {}
+        for share in schedule(self._running, self.runner, self.options):
+            with self._failing(share.job):
+                planned[share.job] = share.job.plan(share.rows, share.allowance)
+        if planned:
+            logits = self.runner.run(list(planned.values()))
+            rows = logits.split([len(segment.wanted) for segment in planned.values()])
+            for (job, segment), own in zip(planned.items(), rows, strict=True):
+                with self._failing(job):
+                    job.absorb(segment, own)
+                    self._finish_if_done(job)
+
+    def _finish_if_done(self, job: Job) -> None:
+        if job.reason is None:
+            return
+        request, cache = job.request, self.runner.cache
+        if request.pin_seconds is not None:
+            if cache.is_pinned(request.prompt):
+                renew(self._pins.file(request.prompt), request.pin_seconds)
+            else:
+                cache.add_pin(self._pins.save(job.sequence, request.pin_seconds), fetch=False)
+        self._leave(job)
+        job.emit(Finished(job.reason, job.cached, len(job.output), job.passes))
+
+    def _leave(self, job: Job) -> None:
+        with self._lock:
+            if job not in self._jobs:
+                return
+            self._jobs.remove(job)
+        for stage in (self._fetching, self._running):
+            if job in stage:
+                stage.remove(job)
+                self.runner.cache.close(job.sequence)
+        if job.drafter:
+            job.drafter.close()
+
+    @contextmanager
+    def _failing(self, *jobs: Job) -> Iterator[None]:
+        """An error ends these jobs, and the engine goes on with the others."""
+        try:
+            yield
+        except Exception as error:
+            for job in jobs:
+                job.emit(error)
+                with suppress(Exception):
+                    self._leave(job)
+
+
+_engines = weakref.WeakSet[Engine]()
+
+
+@atexit.register
+def _stop_engines() -> None:
+    # An interpreter that exits under a running torch operator aborts.
+    for engine in list(_engines):
+        engine.stop()

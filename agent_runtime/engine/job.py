@@ -1,0 +1,97 @@
+"""One request on its way through the engine."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Literal
+
+from torch import Tensor
+
+from agent_runtime.engine.drafts import Allowance, Drafter, Step
+from agent_runtime.engine.grammar import Grammar, Sampler
+from agent_runtime.engine.pages import Segment, Sequence
+from agent_runtime.engine.requests import Decoded, Prefilled, Request, Update
+
+
+@dataclass(eq=False)
+class Job:
+    request: Request
+    grammar: Grammar
+    sampler: Sampler
+    drafter: Drafter | None
+    end_tokens: list[int]
+    emit: Callable[[Update | Exception], None]
+    arrived: float = field(default_factory=time.monotonic)
+    cancelled: bool = False
+    output: list[int] = field(default_factory=list)
+    reason: Literal["end", "length"] | None = None
+    cached: int = 0
+    passes: int = 0
+    sequence: Sequence = field(init=False)
+    _draft: list[Step] = field(default_factory=list)
+
+    @property
+    def unread(self) -> int:
+        """How many tokens the model must read before it can choose the next."""
+        return len(self.request.prompt) + len(self.output) - self.sequence.length
+
+    @property
+    def prefilling(self) -> bool:
+        return self.sequence.length < len(self.request.prompt)
+
+    def start(self) -> None:
+        self.cached = self.sequence.length
+        self.emit(Prefilled(self.cached, len(self.request.prompt)))
+        if self.request.pin_seconds is None:
+            self._extend(self.grammar.take())
+
+    def plan(self, rows: int, allowance: Allowance) -> Segment:
+        """Up to `rows` unread tokens. If that is all of them, a draft follows."""
+        prompt, start = self.request.prompt, self.sequence.length
+        tokens = (prompt[start : start + rows] + self.output[max(0, start - len(prompt)) :])[:rows]
+        self._draft = []
+        if len(tokens) < self.unread or self.request.pin_seconds is not None:
+            return Segment(self.sequence, tokens, [])
+        if self.drafter:
+            room = min(allowance.rows, self.request.max_tokens - len(self.output) - 1)
+            self._draft = self.drafter.propose(
+                self.output, self.grammar, replace(allowance, rows=room)
+            )
+        wanted = list(accumulate((len(s.tokens) for s in self._draft), initial=len(tokens) - 1))
+        return Segment(self.sequence, tokens + [t for s in self._draft for t in s.tokens], wanted)
+
+    def absorb(self, segment: Segment, logits: Tensor) -> None:
+        """Choose from each row of logits in turn, for as long as the draft agrees."""
+        self.passes += 1
+        was_prefilling, kept = self.prefilling, len(segment.tokens)
+        chosen: list[int] = []
+        ended = False
+        for position, row, step in zip(segment.wanted, logits, [*self._draft, None], strict=False):
+            kept = position + 1
+            token = self.sampler.choose(row, self.grammar)
+            if step and self.drafter:
+                self.drafter.note(step, token == step.guess.token)
+            if ended := token in self.end_tokens:
+                break
+            chosen += self.grammar.take(token)
+            if step is None or token != step.guess.token:
+                break
+        self.sequence.commit(segment.tokens[:kept])
+        if was_prefilling:
+            total = len(self.request.prompt)
+            self.emit(Prefilled(min(self.sequence.length, total), total))
+        if segment.wanted:
+            self._extend(chosen)
+        if ended or not self.unread:
+            self.reason = "end"
+
+    def _extend(self, tokens: list[int]) -> None:
+        room = self.request.max_tokens - len(self.output)
+        self.output += tokens[:room]
+        if tokens:
+            self.emit(Decoded(tokens[:room]))
+        if self.grammar.finished and len(tokens) <= room:
+            self.reason = "end"
+        elif len(tokens) >= room:
+            self.reason = "length"

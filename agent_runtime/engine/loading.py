@@ -1,0 +1,139 @@
+"""Loads a model folder on the best kernel that agrees with the stock model on this machine."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agent_runtime.engine import weights
+from agent_runtime.engine.architecture import Architecture
+from agent_runtime.engine.graphs import record_on_cuda
+from agent_runtime.engine.kernels import Float, Kernel, candidates
+from agent_runtime.engine.network import Network
+from agent_runtime.engine.pages import Page, Segment, Sequence
+from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.home import state_dir
+
+log = logging.getLogger("agent_runtime")
+
+_ENCODING_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Loaded:
+    network: Network
+    fingerprint: str
+    """Changes with the weights and the kernel."""
+    divergence: float
+
+
+def pick_device(name: str | None) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    if name in (None, "auto"):
+        return torch.device(next(kind for kind, found in present.items() if found))
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise ConfigError(
+            f"device is 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps', not {name!r}."
+        ) from None
+    if not present.get(device.type):
+        raise ConfigError(f"torch finds no {device.type} device here. Use device='auto' or 'cpu'.")
+    return device
+
+
+def load_network(
+    folder: Path,
+    probe: list[int],
+    device: torch.device,
+    quantize: str | None,
+) -> Loaded:
+    """`probe` is some ordinary text, on which each kernel is compared with the stock model."""
+    kernels = candidates(device, quantize)
+    checkpoint = _Checkpoint(folder, probe, device)
+    for kernel in kernels:
+        fault = "is missing or overflows on this CPU"
+        if kernel.works():
+            try:
+                loaded = checkpoint.from_store(kernel) or checkpoint.from_stock(kernel)
+            except RuntimeError as error:
+                fault = f"failed ({str(error).splitlines()[0]})"
+            else:
+                if loaded.divergence <= kernel.tolerance:
+                    return loaded
+                fault = f"differs from the stock model by {loaded.divergence:.2f} nats a token"
+                del loaded
+        log.warning("The %s kernel %s, and is not used.", kernel.name, fault)
+    raise ModelError(f"No kernel reproduces the stock model in {folder}. Use another model.")
+
+
+class _Checkpoint:
+    def __init__(self, folder: Path, probe: list[int], device: torch.device) -> None:
+        from transformers import AutoConfig
+
+        self._folder, self._probe, self._device = folder, probe, device
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        self._model = Architecture(config.get_text_config())
+
+    def from_store(self, kernel: Kernel) -> Loaded | None:
+        found = None
+        if kernel.quantised:
+            found = weights.stored(
+                self._file(kernel), self._fingerprint(kernel), kernel, self._device
+            )
+        if found is None:
+            return None
+        loaded = self._check(found)
+        return loaded if loaded.divergence <= kernel.tolerance else None
+
+    def from_stock(self, kernel: Kernel) -> Loaded:
+        log.info("Preparing the %s weights", kernel.name)
+        state, reference = self._stock
+        encoded = weights.encode(self._model.tensors(state), kernel) | {"reference": reference}
+        if kernel.quantised:
+            weights.store(encoded, self._file(kernel), self._fingerprint(kernel))
+        loaded = self._check(weights.Weights(kernel, self._device, set(encoded), encoded.pop))
+        if not loaded.divergence <= kernel.tolerance:
+            self._file(kernel).unlink(missing_ok=True)
+        return loaded
+
+    @cached_property
+    def _stock(self) -> tuple[dict[str, Tensor], Tensor]:
+        """The stock model's weights, mapped from their files, and its logits on the probe."""
+        from transformers import AutoModelForCausalLM
+
+        found: Any = AutoModelForCausalLM.from_pretrained(
+            self._folder, dtype="auto", use_safetensors=True, output_loading_info=True
+        )
+        model, info = found
+        if missing := sorted(info["missing_keys"]):
+            raise ModelError(
+                f"{self._folder} lacks weights such as {missing[0]}. Download it again."
+            )
+        with torch.inference_mode():
+            logits = model(torch.tensor([self._probe]), use_cache=False).logits[0]
+        return model.state_dict(), logits.contiguous()
+
+    def _check(self, source: weights.Weights) -> Loaded:
+        expected = source.read("reference").float().log_softmax(1)
+        graphs = isinstance(source.kernel, Float) and source.kernel.graphs
+        network = Network(self._model, source, record_on_cuda if graphs else None)
+        sequence = Sequence(network.page.tokens, [Page(kv=network.page.allocate())])
+        logits = network.forward([Segment(sequence, self._probe, list(range(len(self._probe))))])
+        divergence = (expected.exp() * (expected - logits.cpu().log_softmax(1))).sum(1).mean()
+        return Loaded(network, self._fingerprint(source.kernel), float(divergence))
+
+    def _file(self, kernel: Kernel) -> Path:
+        place = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:16]
+        return state_dir("weights") / f"{place}-{kernel.name}.safetensors"
+
+    def _fingerprint(self, kernel: Kernel) -> str:
+        files = sorted([*self._folder.glob("*.safetensors"), self._folder / "config.json"])
+        stamps = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+        identity = (_ENCODING_VERSION, kernel.name, str(kernel.dtype), stamps, self._probe)
+        return hashlib.sha256(repr(identity).encode()).hexdigest()

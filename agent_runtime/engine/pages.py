@@ -1,0 +1,126 @@
+"""A sequence's keys, values and recurrent states, held in pages that sequences can share."""
+
+import mmap
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+State = dict[str, Tensor]
+"""The recurrent layers' state after some token. Its tensors are never changed in place."""
+
+
+@dataclass(frozen=True)
+class PageShape:
+    layers: int
+    heads: int
+    tokens: int
+    head_size: int
+    dtype: torch.dtype
+    device: torch.device
+
+    @property
+    def bytes(self) -> int:
+        return self.layers * 2 * self.heads * self.tokens * self.head_size * self.dtype.itemsize
+
+    def allocate(self) -> Tensor:
+        """Zeros, by layer, head (the keys' and then the values'), token and dimension."""
+        shape = (self.layers, 2 * self.heads, self.tokens, self.head_size)
+        if self.device.type != "cpu" or not hasattr(mmap, "MADV_HUGEPAGE") or not self.layers:
+            return torch.zeros(shape, dtype=self.dtype, device=self.device)
+        # Huge pages spare a fault for each 4 KiB, and a mapping goes back to the system when freed.
+        memory = mmap.mmap(-1, self.bytes, flags=mmap.MAP_PRIVATE)
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        return torch.frombuffer(memory, dtype=self.dtype).view(shape)
+
+
+class Copy(Protocol):
+    """A page's content, packed, in a slower tier."""
+
+    def read(self) -> bytes: ...
+
+
+@dataclass(eq=False)
+class Page:
+    """A node in the tree of prefixes. Only a full page has children."""
+
+    parent: "Page | None" = None
+    tokens: list[int] = field(default_factory=list)
+    children: list["Page"] = field(default_factory=list)
+    kv: Tensor | None = None
+    states: dict[int, State] = field(default_factory=dict)
+    """Snapshots, by the number of this page's tokens that they have read."""
+    copy: Copy | None = None
+    loading: Future[None] | None = None
+    users: int = 0
+    worth_spilling: bool = False
+
+    @property
+    def fetching(self) -> bool:
+        return self.loading is not None and not self.loading.done()
+
+
+@dataclass(eq=False)
+class Sequence:
+    """The tokens that a model has read. A pass writes past `length`, and `commit` keeps a part."""
+
+    page_size: int
+    pages: list[Page] = field(default_factory=list)
+    length: int = 0
+    state: State = field(default_factory=dict)
+    marks: set[int] = field(default_factory=set)
+    """Lengths at which a later sequence is likely to resume, and so needs a snapshot."""
+    pending: list[Callable[[int], State]] = field(default_factory=list)
+    """From the last pass: each recurrent layer's state after a number of that pass's tokens."""
+
+    @property
+    def fetching(self) -> bool:
+        return any(page.fetching for page in self.pages)
+
+    def commit(self, tokens: list[int]) -> None:
+        """Keep `tokens`, the start of the last pass, and forget the rest of it."""
+        start = self.length
+        for position, token in enumerate(tokens, start):
+            self.pages[position // self.page_size].tokens.append(token)
+        self.length += len(tokens)
+        if self.pending and tokens:
+            for stop in sorted({m for m in self.marks if start < m < self.length} | {self.length}):
+                self.state = {
+                    k: v for layer in self.pending for k, v in layer(stop - start).items()
+                }
+                if stop in self.marks:
+                    self.snapshot(stop)
+        self.pending = []
+
+    def rewind(self, length: int, state: State) -> None:
+        """Go back to an earlier `length` and its `state`. No other sequence may have seen more."""
+        for index in range(length // self.page_size, len(self.pages)):
+            del self.pages[index].tokens[max(0, length - index * self.page_size) :]
+        self.length, self.state = length, state
+
+    def snapshot(self, length: int) -> None:
+        """Note that `state` is the state at `length`."""
+        if self.state:
+            index, offset = divmod(length - 1, self.page_size)
+            states = self.pages[index].states
+            states[offset + 1] = self.state
+            if len(states) > MAX_SNAPSHOTS:
+                del states[sorted(states)[1]]  # The first is the one that most runs share.
+
+
+MAX_SNAPSHOTS = 4
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One sequence's part of a forward pass."""
+
+    sequence: Sequence
+    tokens: list[int]
+    wanted: list[int]
+    """The positions in `tokens` whose logits are needed."""

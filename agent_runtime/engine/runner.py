@@ -1,0 +1,46 @@
+"""A network with its cache and its measured costs."""
+
+import time
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from agent_runtime.engine.cache import PageCache
+from agent_runtime.engine.costs import Costs
+from agent_runtime.engine.network import Network
+from agent_runtime.engine.pages import Page, Segment, Sequence
+
+MAX_ROWS = 512
+
+
+@dataclass
+class Runner:
+    network: Network
+    cache: PageCache
+
+    def __post_init__(self) -> None:
+        small, large = self._time(1), self._time(32)
+        self.costs = Costs(small, max(large - small, small / 100) / 32)
+
+    def row_weight(self, sequence: Sequence) -> float:
+        """What a row of this sequence costs, where one with no context costs 1."""
+        return 1 + sequence.length / self.network.attention_parity
+
+    def run(self, segments: list[Segment]) -> Tensor:
+        started = time.perf_counter()
+        for segment in segments:
+            self.cache.reserve(segment.sequence, len(segment.tokens))
+        logits = self.network.forward(segments).cpu()
+        rows = sum(len(s.tokens) * self.row_weight(s.sequence) for s in segments)
+        self.costs.observe(rows, time.perf_counter() - started)
+        return logits
+
+    def _time(self, rows: int) -> float:
+        shape = self.network.page
+        pages = [Page(kv=shape.allocate()) for _ in range(-(-rows // shape.tokens))]
+        times = []
+        for _ in range(2):  # The first pass of each size compiles its kernels.
+            started = time.perf_counter()
+            self.network.forward([Segment(Sequence(shape.tokens, pages), [0] * rows, [0])]).cpu()
+            times.append(time.perf_counter() - started)
+        return min(times)

@@ -1,0 +1,71 @@
+"""A model's weights as one kernel encodes them, in memory or in a file."""
+
+import logging
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from agent_runtime.engine.kernels import Kernel, Linear
+from agent_runtime.home import replacing
+
+log = logging.getLogger("agent_runtime")
+
+
+@dataclass(frozen=True)
+class Weights:
+    kernel: Kernel
+    device: torch.device
+    names: Collection[str]
+    read: Callable[[str], Tensor]
+
+    def take(self, name: str) -> Tensor:
+        """Each tensor is handed out once, so that no second copy stays in memory."""
+        return self.read(name).to(self.device)
+
+    def linear(self, name: str, *, precise: bool = False) -> Linear:
+        product = self.kernel.linear(lambda part: self.take(f"{name}.{part}"), precise=precise)
+        if f"{name}.bias" not in self.names:
+            return product
+        bias = self.take(f"{name}.bias").to(self.kernel.dtype)
+        return lambda x: product(x).add_(bias)
+
+
+def encode(tensors: Iterable[tuple[str, Tensor]], kernel: Kernel) -> dict[str, Tensor]:
+    encoded: dict[str, Tensor] = {}
+    for name, tensor in tensors:
+        if name.endswith(".matrix"):
+            base = name.removesuffix(".matrix")
+            encoded |= {f"{base}.{part}": value for part, value in kernel.encode(tensor).items()}
+        else:
+            encoded[name] = tensor
+    return encoded
+
+
+def store(encoded: dict[str, Tensor], file: Path, fingerprint: str) -> None:
+    try:
+        with replacing(file) as temporary:
+            save_file(encoded, temporary, {"fingerprint": fingerprint})
+    except (OSError, SafetensorError) as error:
+        log.warning("Cannot keep the quantised weights, so the next start will be slow: %s", error)
+
+
+def stored(file: Path, fingerprint: str, kernel: Kernel, device: torch.device) -> Weights | None:
+    """What `store` wrote, unless it is missing, damaged or from other weights."""
+
+    def read(name: str) -> Tensor:
+        # A mapping for each tensor, which ends with it: one for all would hold the whole file.
+        with safe_open(file, "pt") as source:
+            tensor: Tensor = source.get_tensor(name)
+        return tensor
+
+    try:
+        with safe_open(file, "pt") as source:
+            current = source.metadata() == {"fingerprint": fingerprint}
+            return Weights(kernel, device, set(source.keys()), read) if current else None
+    except (OSError, SafetensorError):
+        return None

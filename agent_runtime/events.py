@@ -1,0 +1,70 @@
+"""What a run reports as it goes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from agent_runtime.files import Files
+from agent_runtime.messages import Call, Result
+
+
+def to_jsonable(value: object) -> Any:
+    """Plain data for `json.dumps`, with bytes in base64."""
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_other)
+
+
+def _other(value: object) -> object:
+    return list(value) if isinstance(value, Files) else str(value)
+
+
+class _Event:
+    def to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = to_jsonable(self)
+        return data
+
+
+@dataclass(frozen=True)
+class Prefill(_Event):
+    """The model has read `done` of its prompt's `total` tokens."""
+
+    done: int
+    total: int
+    type: Literal["prefill"] = field(default="prefill", init=False)
+
+
+@dataclass(frozen=True)
+class Text(_Event):
+    text: str
+    type: Literal["text"] = field(default="text", init=False)
+
+
+@dataclass(frozen=True)
+class CallStart(_Event):
+    call: Call
+    type: Literal["call_start"] = field(default="call_start", init=False)
+
+
+@dataclass(frozen=True)
+class CallEnd(_Event):
+    call: Call
+    type: Literal["call_end"] = field(default="call_end", init=False)
+
+
+@dataclass(frozen=True)
+class Notice(_Event):
+    """Something that the user may want to know, such as why a step is slow."""
+
+    text: str
+    type: Literal["notice"] = field(default="notice", init=False)
+
+
+@dataclass(frozen=True)
+class Done(_Event):
+    result: Result
+    type: Literal["result"] = field(default="result", init=False)
+
+
+Event = Prefill | Text | CallStart | CallEnd | Notice | Done
+Emit = Callable[[Event], None]

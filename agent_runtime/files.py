@@ -1,0 +1,69 @@
+"""Files that a run made. Their names may be a model's, so none is trusted."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path, PurePosixPath
+
+from agent_runtime.errors import SandboxError
+
+
+class Files(Mapping[str, bytes]):
+    """Contents by relative path. `left_out` names the files that were past a limit."""
+
+    def __init__(
+        self, contents: Mapping[str, bytes] | None = None, left_out: tuple[str, ...] = ()
+    ) -> None:
+        self._contents = dict(contents or {})
+        self.left_out = left_out
+        for name in self._contents:
+            if not is_inside(name):
+                raise SandboxError(f"{name!r} is not a path inside a folder.")
+
+    def __getitem__(self, name: str) -> bytes:
+        return self._contents[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents)
+
+    def __len__(self) -> int:
+        return len(self._contents)
+
+    def __repr__(self) -> str:
+        return f"Files({list(self)})"
+
+    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write every file under `folder`, replacing any of the same name. No link is followed."""
+        root = Path(folder)
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            for name, data in self.items():
+                _write_beneath(root, PurePosixPath(name), data)
+        except OSError as error:
+            raise SandboxError(
+                f"Cannot save {error.filename!r} under {root}: {error.strerror}. "
+                "Links there are not followed. Choose an empty folder."
+            ) from None
+        return [root / name for name in self]
+
+
+def is_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+
+
+def _write_beneath(root: Path, path: PurePosixPath, data: bytes) -> None:
+    # By descriptor, as a sandbox that shares the folder could swap in a link after any check.
+    with ExitStack() as stack:
+        folder = os.open(root, os.O_DIRECTORY)
+        stack.callback(os.close, folder)
+        for part in path.parent.parts:
+            with suppress(FileExistsError):
+                os.mkdir(part, dir_fd=folder)
+            folder = os.open(part, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            stack.callback(os.close, folder)
+        with suppress(FileNotFoundError):
+            os.unlink(path.name, dir_fd=folder)
+        fd = os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        with os.fdopen(fd, "wb") as file:
+            file.write(data)

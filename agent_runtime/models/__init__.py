@@ -1,0 +1,1 @@
+"""Models: prompts in, text and calls out."""

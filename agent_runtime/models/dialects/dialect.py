@@ -1,0 +1,90 @@
+"""What a dialect is."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agent_runtime.messages import Call, ToolSpec
+from agent_runtime.models.dialects.lark import Lark
+from agent_runtime.models.dialects.parameters import Parameters
+from agent_runtime.models.model import Rules
+
+Chat = list[dict[str, Any]]
+Calls = Sequence[tuple[str, dict[str, Any]]]
+
+
+def dumps(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Dialect(ABC):
+    """By default, the model's chat template writes the tools and the results."""
+
+    name: str
+    opener = "<tool_call>"
+    """The text or token that starts a turn's calls."""
+    refusals: tuple[str, ...] = ()
+    """Stock replies that mean only that no tool fits."""
+
+    def __init__(self, *, native: bool = True) -> None:
+        self._native = native  # Otherwise the template knows another format, or none.
+
+    @abstractmethod
+    def recognises(self, template: str) -> bool: ...
+
+    @abstractmethod
+    def write_calls(self, calls: Calls) -> str: ...
+
+    @abstractmethod
+    def calls_rule(self, lark: Lark, rules: Rules) -> str:
+        """The grammar of all that follows the first opener."""
+
+    @abstractmethod
+    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+        """The first whole call in `text`, which the grammar wrote, and where it ends."""
+
+    def write_reply(self, text: str, calls: Calls) -> str:
+        return text + self.write_calls(calls) if calls else text
+
+    def describe(self, tool: ToolSpec) -> dict[str, Any]:
+        spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        return {"type": "function", "function": spec}
+
+    def write_tool(self, tool: ToolSpec) -> str:
+        return dumps(self.describe(tool))
+
+    def write_tools(self, tools: Sequence[ToolSpec]) -> str:
+        return "<tools>\n" + "\n".join(map(self.write_tool, tools)) + "\n</tools>"
+
+    def preamble(self, instructions: str, tools: Sequence[ToolSpec]) -> tuple[str, Chat | None]:
+        """The system message, and the tools to hand to the template."""
+        if self._native or not tools:
+            return instructions, [self.describe(tool) for tool in tools]
+        example = self.write_calls([("tool_name", {"parameter": "value"})])
+        guide = f"You can call these tools:\n{self.write_tools(tools)}\n\n"
+        guide += f"To call, reply like this:\n{example}"
+        return f"{instructions}\n\n{guide}".lstrip(), None
+
+    def more_tools(self, tools: Sequence[ToolSpec]) -> str:
+        return f"You can now also call these tools:\n{self.write_tools(tools)}"
+
+    def results(self, calls: Sequence[Call], notes: list[str], *, last: bool) -> Chat:
+        """The messages that give results, then `notes`. A reply follows the `last` ones at once."""
+        if self._native:
+            results = [{"role": "tool", "name": c.name, "content": c.report} for c in calls]
+            return results + [{"role": "user", "content": note} for note in notes]
+        lines = "\n".join(f"{c.name}({_arguments(c)}): {c.report}" for c in calls)
+        ask = ["Answer my request with these results, or call a tool if you need more."] * last
+        return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes, *ask])}]
+
+    def hints(self, tools: Sequence[ToolSpec]) -> list[str]:
+        """Turns that look like the one to come, for drafts to copy from."""
+        calls = [(tool.name, Parameters(tool.parameters).example()) for tool in tools]
+        return [self.write_calls([call]) for call in calls] + [*self.refusals] * bool(tools)
+
+
+def _arguments(call: Call) -> str:
+    """Enough of a call's arguments to tell it from its siblings."""
+    values = (dumps(value) for value in call.arguments.values())
+    return ", ".join(value if len(value) <= 60 else f"{value[:60]}..." for value in values)

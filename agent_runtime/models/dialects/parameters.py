@@ -1,0 +1,90 @@
+"""An object's schema, seen as a list of named values."""
+
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+_MAX_DEPTH = 8
+_BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": True, "array": [], "object": {}}
+
+
+def as_dict(schema: Any) -> Schema:
+    return schema if isinstance(schema, dict) else {}
+
+
+def resolve(schema: Any, root: Schema) -> Schema:
+    """`schema` merged with what its local `$ref` points at. Nothing remote is fetched."""
+    found = as_dict(schema)
+    for _ in range(_MAX_DEPTH):
+        pointer = found.get("$ref")
+        if not isinstance(pointer, str) or pointer.split("/")[0] != "#":
+            break
+        target: Any = root
+        for key in unquote(pointer).split("/")[1:]:
+            if isinstance(target, list):
+                target = {str(index): item for index, item in enumerate(target)}
+            target = as_dict(target).get(key.replace("~1", "/").replace("~0", "~"))
+        found = as_dict(target) | {k: v for k, v in found.items() if k != "$ref"}
+    return found
+
+
+def branches(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+    """The alternatives that `schema` allows, each with at most one type."""
+    found = resolve(schema, root)
+    for keyword in ("anyOf", "oneOf", "allOf"):
+        parts = found.get(keyword)
+        if parts and depth < _MAX_DEPTH and (keyword != "allOf" or len(parts) == 1):
+            rest = {key: value for key, value in found.items() if key != keyword}
+            return [
+                b for part in parts for b in branches(rest | resolve(part, root), root, depth + 1)
+            ]
+    kinds = found.get("type")
+    return [found | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [found]
+
+
+class Parameters:
+    """Combinators are flattened, to their loosest reading. jsonschema checks the rest later."""
+
+    def __init__(self, schema: Schema, root: Schema | None = None) -> None:
+        self.root = root or schema
+        self.properties: dict[str, Any] = {}
+        self.required: list[str] = []
+        self._declared = False
+        top = self._merge(schema, certain=True, depth=0)
+        others = top.get("additionalProperties", not self._declared)
+        patterned = bool(top.get("patternProperties"))
+        self.others: Schema | None = (
+            {} if patterned else None if others is False else as_dict(others)
+        )
+        """The schema of undeclared names, if the model may make any up."""
+        for name in self.required:
+            self.properties.setdefault(name, self.others or {})
+
+    def _merge(self, schema: Any, *, certain: bool, depth: int) -> Schema:
+        found = resolve(schema, self.root)
+        self._declared |= "properties" in found
+        for name, part in found.get("properties", {}).items():
+            known = self.properties.get(name, part)
+            if part is not False:
+                self.properties[name] = (
+                    known if certain or known == part else {"anyOf": [known, part]}
+                )
+        if certain:
+            self.required += [
+                name for name in found.get("required", ()) if name not in self.required
+            ]
+        for keyword in ("allOf", "anyOf", "oneOf", "then", "else") if depth < _MAX_DEPTH else ():
+            parts = found.get(keyword, [])
+            for part in parts if isinstance(parts, list) else [parts]:
+                self._merge(part, certain=certain and keyword == "allOf", depth=depth + 1)
+        return found
+
+    def example(self) -> dict[str, Any]:
+        """Arguments of the right shape."""
+        values = {}
+        for name, schema in self.properties.items():
+            first = branches(schema, self.root)[0]
+            blank = (first.get("enum") or [_BLANKS.get(first.get("type", ""), "")])[0]
+            values[name] = blank if first.get("default") is None else first["default"]
+        return values

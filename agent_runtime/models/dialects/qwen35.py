@@ -1,0 +1,124 @@
+"""Qwen3.5: a tag for the function and one for each parameter. Strings are raw, the rest is JSON."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from agent_runtime.messages import Call, ToolSpec
+from agent_runtime.models.dialects.dialect import Calls, Dialect, dumps
+from agent_runtime.models.dialects.json_schema import compiles
+from agent_runtime.models.dialects.lark import ANYTHING, Lark, literal, regex
+from agent_runtime.models.dialects.parameters import Parameters, Schema, branches
+from agent_runtime.models.model import Rules
+
+_END = "\n</parameter>\n"
+_FUNCTION = re.compile(r"<function=(.*)>\n")
+_PARAMETER = re.compile(r"<parameter=(.*)>\n((?s:.*?))\n</parameter>\n")
+_WORDS = {"True": True, "true": True, "False": False, "false": False, "None": None, "null": None}
+_TYPES: dict[str, tuple[type, ...]] = {
+    "null": (type(None),),
+    "boolean": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+    "array": (list,),
+    "object": (dict,),
+}
+_ONLY_VALUES: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
+
+
+class Qwen35(Dialect):
+    name = "qwen3.5"
+
+    def recognises(self, template: str) -> bool:
+        return "<function=" in template and "<parameter=" in template
+
+    def write_calls(self, calls: Calls) -> str:
+        blocks = []
+        for name, arguments in calls:
+            body = "".join(f"<parameter={k}>\n{_write(v)}{_END}" for k, v in arguments.items())
+            blocks.append(f"<tool_call>\n<function={name}>\n{body}</function>\n</tool_call>")
+        return "\n".join(blocks)
+
+    def calls_rule(self, lark: Lark, rules: Rules) -> str:
+        options = " | ".join(
+            f"{literal(f'{t.name}>{chr(10)}')} {_arguments(lark, t)}" for t in rules.tools
+        )
+        body = lark.rule(f'"\\n<function=" ({options}) "</function>\\n" {lark.tag("</tool_call>")}')
+        return lark.repeat(body, f'"\\n" {lark.tag(self.opener)}', rules.max_calls)
+
+    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+        head = _FUNCTION.search(text) if "</function>" in text else None
+        if head is None:
+            return None
+        parameters, arguments, position = Parameters(tools[head[1]].parameters), {}, head.end()
+        while found := _PARAMETER.match(text, position):
+            schema = parameters.properties.get(found[1], parameters.others)
+            arguments[found[1]] = _read(found[2], branches(schema, parameters.root))
+            position = found.end()
+        if not text.startswith("</function>", position):
+            return None
+        return Call(head[1], arguments), position + len("</function>")
+
+
+def _write(value: Any) -> str:
+    return dumps(value) if isinstance(value, dict | list) else str(value)
+
+
+def _constants(branch: Schema) -> list[Any] | None:
+    return [branch["const"]] if "const" in branch else branch.get("enum")
+
+
+def _arguments(lark: Lark, tool: ToolSpec) -> str:
+    parameters = Parameters(tool.parameters)
+
+    def member(key: str, schema: Any) -> str:
+        options = (_value(lark, b, parameters.root) for b in branches(schema, parameters.root))
+        return lark.rule(f"{key} ({' | '.join(dict.fromkeys(options))})")
+
+    any_key = r"/<parameter=[^<>\n]{1,64}>\n/"
+    return lark.arguments(parameters, member, lambda name: f"<parameter={name}>\n", any_key, "")
+
+
+def _value(lark: Lark, branch: Schema, root: Schema) -> str:
+    """The value and its closing tag."""
+    kind = branch.get("type")
+    constants = _constants(branch) or _ONLY_VALUES.get(str(kind))
+    if constants:
+        texts = [_write(value) for value in constants]
+        texts += [word for word, value in _WORDS.items() if any(value is c for c in constants)]
+        return lark.shortest(f"({' | '.join(map(literal, dict.fromkeys(texts)))}) {literal(_END)}")
+    if kind != "string" and (kind or branch.keys() & {"properties", "items", "allOf"}):
+        return f"{lark.json_value(branch, root)} {literal(_END)}"
+    least, most = int(branch.get("minLength", 0)), branch.get("maxLength")
+    text = f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"
+    for form in (f"{text} & ({_search(branch['pattern'])})" if "pattern" in branch else text, text):
+        if compiles(f"start: T\nT: {form}"):
+            return lark.shortest(f"({form}) {literal(_END)}")
+    return lark.shortest(f"{ANYTHING} {literal(_END)}")
+
+
+def _search(pattern: str) -> str:
+    """A terminal for strings that hold a match, as JSON Schema reads a pattern."""
+    if (
+        "|" not in re.sub(r"\(.*\)", "", pattern)
+        and pattern.startswith("^")
+        and pattern.endswith("$")
+    ):
+        return regex(pattern[1:-1])
+    return regex(f"(?s:.*)(?:{pattern})(?s:.*)")
+
+
+def _read(raw: str, options: list[Schema]) -> Any:
+    """`raw` as a value of another type if the schema has that type, and else as a string."""
+    try:
+        value = _WORDS[raw] if raw in _WORDS else json.loads(raw, parse_constant=str)
+    except (ValueError, RecursionError):
+        return raw
+    if any(raw in (_constants(option) or ()) for option in options) or isinstance(value, str):
+        return raw
+    for option in options:
+        kind = option.get("type")
+        if kind is None or type(value) in _TYPES.get(kind, ()):
+            return value
+    return raw if any(option.get("type") == "string" for option in options) else value

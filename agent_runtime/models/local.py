@@ -1,0 +1,109 @@
+"""A model that runs in this process, on the embedded engine."""
+
+from contextlib import aclosing
+from dataclasses import replace
+
+from agent_runtime.engine.cache import common_prefix
+from agent_runtime.engine.engine import Engine
+from agent_runtime.engine.grammar import ANY_TEXT
+from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request
+from agent_runtime.errors import ConfigError, ContextOverflow
+from agent_runtime.events import Prefill
+from agent_runtime.messages import Prompt, Reply, ToolSpec, Usage, User, without_tools
+from agent_runtime.models.dialects.dialect import Dialect
+from agent_runtime.models.dialects.lark import Lark
+from agent_runtime.models.model import Listener, Rules, Turn
+from agent_runtime.models.reader import Reader
+from agent_runtime.models.transcript import Transcript
+from agent_runtime.models.turn_grammar import Thought, turn_grammar
+from agent_runtime.models.vocabulary import Vocabulary
+
+
+class LocalModel:
+    def __init__(
+        self, engine: Engine, vocabulary: Vocabulary, dialect: Dialect, *, think: bool
+    ) -> None:
+        self.engine, self.vocabulary, self.dialect = engine, vocabulary, dialect
+        self._transcript = Transcript(vocabulary, dialect, think=think)
+        start = vocabulary.render([{"role": "user", "content": "."}], think=think).rstrip()
+        self._thought: Thought = "none"
+        if start.endswith("<think>"):
+            self._thought = "open"
+        elif think and "<think>" in vocabulary.template and not start.endswith("</think>"):
+            self._thought = "optional"
+        elif think:
+            raise ConfigError("This model's chat template has no thinking mode. Leave think off.")
+        network = engine.runner.network
+        self.kernel = network.kernel.name
+        self.context_limit = network.context_limit
+        self.context_tokens = 4096 if network.device.type == "cpu" else 32768
+
+    def __repr__(self) -> str:
+        return f"LocalModel(kernel={self.kernel!r}, dialect={self.dialect.name!r})"
+
+    def count(self, prompt: Prompt) -> int:
+        return len(self._transcript.encode(prompt).tokens)
+
+    def count_tool(self, tool: ToolSpec) -> int:
+        return self._transcript.count_tool(tool)
+
+    async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
+        turn, declined = await self._generate(prompt, rules, listen)
+        if not declined:
+            return turn
+        # The model says only that no tool fits, which is no answer. Without tools it gives one.
+        bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
+        second, _ = await self._generate(bare, replace(rules, tools=()), listen)
+        return replace(second, usage=turn.usage + second.usage)
+
+    async def pin(self, prompt: Prompt, seconds: float) -> str:
+        """Keep on disk the tokens that do not depend on how the last message goes on."""
+        *earlier, last = prompt.messages
+        assert isinstance(last, User)
+        endings = (
+            replace(prompt, messages=(*earlier, replace(last, text=last.text + end)))
+            for end in ("a", "1", "\n\n.")
+        )
+        first, *others = (self._transcript.encode(ending).tokens for ending in endings)
+        tokens = first[: min(common_prefix(first, other) for other in others)]
+        request = Request(tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds)
+        async with aclosing(self.engine.generate(request)) as updates:
+            async for _ in updates:
+                pass
+        return self.engine.pin_id(tokens)
+
+    async def _generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> tuple[Turn, bool]:
+        encoded = self._transcript.encode(prompt)
+        size = len(encoded.tokens)
+        if size >= self.context_limit:
+            raise ContextOverflow(
+                f"The prompt has {size:,} tokens, and the model's context is "
+                f"{self.context_limit:,}. Shorten it."
+            )
+        request = Request(
+            encoded.tokens,
+            min(rules.max_tokens or self.context_limit, self.context_limit - size),
+            turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), self._thought),
+            hints=[self.vocabulary.encode(hint) for hint in self.dialect.hints(rules.tools)],
+            focus=encoded.request,
+            marks=(encoded.preamble,),
+            interactive=rules.priority == "interactive",
+        )
+        reader = Reader(self.dialect, rules, self._thought, listen)
+        tokens: list[int] = []
+        async with aclosing(self.engine.generate(request)) as updates:
+            async for update in updates:
+                if isinstance(update, Prefilled):
+                    listen(Prefill(update.done, update.total))
+                elif isinstance(update, Decoded):
+                    tokens += update.tokens
+                    reader.feed(self.vocabulary.guide.decode_bytes(update.tokens))
+        assert isinstance(update, Finished)
+        cut_off = update.reason == "length"
+        reader.finish(cut_off=cut_off)
+        # A turn that was cut off is written anew, without its broken call.
+        reply = Reply(
+            reader.text, tuple(reader.calls), None if cut_off else (self.vocabulary.id, tokens)
+        )
+        usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
+        return Turn(reply, usage, cut_off), reader.declined

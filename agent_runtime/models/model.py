@@ -1,0 +1,64 @@
+"""What the agent needs of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from agent_runtime.events import Prefill, Text
+from agent_runtime.messages import Call, Prompt, Reply, ToolSpec, Usage
+
+MAX_CALLS = 32
+Priority = Literal["interactive", "batch"]
+
+
+@dataclass(frozen=True)
+class AnswerFormat:
+    kind: Literal["json", "regex", "lark"]
+    source: Any
+    """A JSON Schema, or the text of a pattern or a grammar."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the model may write in one turn."""
+
+    tools: tuple[ToolSpec, ...] = ()
+    must_call: bool = False
+    max_calls: int = MAX_CALLS
+    max_tokens: int | None = None
+    answer: AnswerFormat | None = None
+    priority: Priority = "interactive"
+    summarising: bool = False
+
+
+@dataclass(frozen=True)
+class Turn:
+    reply: Reply
+    usage: Usage
+    cut_off: bool = False
+
+
+Listener = Callable[[Prefill | Text | Call], None]
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def context_limit(self) -> int:
+        """The most tokens of prompt and output together."""
+
+    @property
+    def context_tokens(self) -> int:
+        """The default budget for a prompt."""
+
+    def count(self, prompt: Prompt) -> int: ...
+
+    def count_tool(self, tool: ToolSpec) -> int: ...
+
+    async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
+        """Write one turn. Each call goes to `listen` as soon as it is whole."""
+
+
+@runtime_checkable
+class Pinning(Protocol):
+    async def pin(self, prompt: Prompt, seconds: float) -> str: ...

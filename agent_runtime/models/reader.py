@@ -1,0 +1,74 @@
+"""Splits a turn, as it is decoded, into text and calls."""
+
+import codecs
+
+from agent_runtime.events import Text
+from agent_runtime.messages import Call
+from agent_runtime.models.dialects.dialect import Dialect
+from agent_runtime.models.model import Listener, Rules
+from agent_runtime.models.turn_grammar import Thought
+
+
+class Reader:
+    """It relies on the grammar: the first opener outside a thought starts the calls."""
+
+    def __init__(self, dialect: Dialect, rules: Rules, thought: Thought, listen: Listener) -> None:
+        self._dialect, self._rules, self._thought, self._listen = dialect, rules, thought, listen
+        self._tools = {tool.name: tool for tool in rules.tools}
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._unread = ""
+        self._calling = False
+        self.text = ""
+        self.calls: list[Call] = []
+        self.declined = False
+
+    def feed(self, data: bytes) -> None:
+        self._unread += self._decoder.decode(data)
+        if self._thinking():
+            return
+        if not self._calling:
+            self._read_text()
+        while self._calling and (found := self._dialect.read_call(self._unread, self._tools)):
+            call, end = found
+            self._unread = self._unread[end:]
+            self.calls.append(call)
+            self._listen(call)
+
+    def finish(self, *, cut_off: bool) -> None:
+        if self._calling:
+            self.declined = not (self.calls or self.text.strip() or cut_off)
+        elif self._tools and not self.text and self._unread in self._dialect.refusals:
+            self.declined = not self._rules.answer
+        if not (self._calling or self.declined or self._thought == "open"):
+            self._say(len(self._unread))
+
+    def _thinking(self) -> bool:
+        if self._thought == "optional":
+            if "<think>".startswith(self._unread):
+                return True
+            self._thought = "open" if self._unread.startswith("<think>") else "none"
+        if self._thought == "open":
+            _, ended, rest = self._unread.partition("</think>\n\n")
+            if ended:
+                self._thought, self._unread = "none", rest
+        return self._thought == "open"
+
+    def _read_text(self) -> None:
+        opener, unread = self._dialect.opener, self._unread
+        if not self._tools or (
+            self._rules.answer and (self.text or not opener.startswith(unread[: len(opener)]))
+        ):
+            self._say(len(unread))
+        elif opener in unread:
+            self._say(unread.index(opener))
+            self._calling = True
+        elif self.text or not any(refusal.startswith(unread) for refusal in self._dialect.refusals):
+            # What may yet become the opener is held back.
+            held = next(n for n in range(len(opener), -1, -1) if unread.endswith(opener[:n]))
+            self._say(len(unread) - held)
+
+    def _say(self, count: int) -> None:
+        text, self._unread = self._unread[:count], self._unread[count:]
+        if text:
+            self.text += text
+            self._listen(Text(text))

@@ -1,0 +1,87 @@
+"""What an agent must start and stop: its tools' sources, its model and its runs."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+
+from agent_runtime.errors import ConfigError
+from agent_runtime.models.load import Name, load_model
+from agent_runtime.models.model import Model
+from agent_runtime.portal import CLEANUP_SECONDS, in_thread, services
+from agent_runtime.tools.catalogue import Catalogue
+
+ModelSource = Model | Name | Callable[[], Model] | None
+
+
+class Resources:
+    """Opens on first use. Its state lives on the services loop, so any loop may use it."""
+
+    def __init__(self, model: ModelSource, catalogue: Catalogue) -> None:
+        if not (callable(model) or isinstance(model, Model | str | os.PathLike | None)):
+            raise ConfigError(
+                f"model is a name, a folder or what load_model returns, not {model!r}."
+            )
+        self._given, self._catalogue = model, catalogue
+        self._model: Model | None = None
+        self._lock = asyncio.Lock()
+        self._runs: dict[asyncio.Task[object], Future[None]] = {}
+        self._when_forgotten: weakref.finalize[..., Resources] | None = None
+
+    async def open(self) -> Model:
+        return self._model or await services.call(self._open())
+
+    async def close(self) -> None:
+        """Cancel the runs in progress, then stop the sources."""
+        runs = {
+            task: ended
+            for task, ended in list(self._runs.items())
+            if task is not asyncio.current_task()
+        }
+        for task in runs:
+            with suppress(RuntimeError):  # Its loop has closed.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        if runs:
+            await asyncio.wait([*map(asyncio.wrap_future, runs.values())], timeout=CLEANUP_SECONDS)
+        await services.call(self._close())
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Model]:
+        task = asyncio.current_task()
+        assert task is not None
+        self._runs[task] = Future()
+        try:
+            yield await self.open()
+        finally:
+            self._runs.pop(task).set_result(None)
+
+    async def _open(self) -> Model:
+        async with self._lock:
+            if self._model is None:
+                # Sources go first: they fail fast, and a sandbox starts while the model loads.
+                await self._catalogue.open()
+                try:
+                    self._model = await in_thread(self._load)
+                except BaseException:
+                    await self._catalogue.close()
+                    raise
+                self._when_forgotten = weakref.finalize(self, _close_soon, self._catalogue)
+            return self._model
+
+    def _load(self) -> Model:
+        given = self._given
+        if isinstance(given, Model):
+            return given
+        return given() if callable(given) else load_model(given)
+
+    async def _close(self) -> None:
+        async with self._lock:
+            self._model = None
+            if self._when_forgotten and self._when_forgotten.detach():
+                await self._catalogue.close()
+
+
+def _close_soon(catalogue: Catalogue) -> None:
+    services.submit(catalogue.close())

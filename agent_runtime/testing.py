@@ -1,0 +1,72 @@
+"""A model that follows a script, for tests of agents and tools."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from agent_runtime.errors import ModelError
+from agent_runtime.events import Text
+from agent_runtime.messages import Call, Message, Prompt, Reply, Results, ToolSpec, Usage
+from agent_runtime.models.model import Listener, Rules, Turn
+
+ScriptedTurn = str | Sequence[tuple[str, dict[str, Any]]]
+
+
+class ScriptedModel:
+    """Each turn is an answer, or a list of calls as `(name, arguments)`.
+
+    It counts four characters as a token, and writes summaries without using up a turn.
+    """
+
+    def __init__(self, turns: Iterable[ScriptedTurn], *, context_limit: int = 32768) -> None:
+        self._turns = deque(turns)
+        self.context_limit, self.context_tokens = context_limit, 4096
+        self.prompts: list[Prompt] = []
+        """What the model was shown for each turn."""
+
+    def count(self, prompt: Prompt) -> int:
+        texts = [prompt.instructions, *map(_text, prompt.messages)]
+        return sum(map(_tokens, texts)) + sum(map(self.count_tool, prompt.all_tools))
+
+    def count_tool(self, tool: ToolSpec) -> int:
+        return _tokens(json.dumps([tool.name, tool.description, tool.parameters]))
+
+    async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
+        if rules.summarising:
+            starts = " ".join(_text(message)[:200] for message in prompt.messages[:-1])
+            reply = Reply(starts[: 4 * (rules.max_tokens or 100)])
+        else:
+            self.prompts.append(prompt)
+            reply = await self._play(rules, listen)
+        size = self.count(prompt)
+        return Turn(reply, Usage(size, 0, _tokens(_text(reply)), size, 1))
+
+    async def _play(self, rules: Rules, listen: Listener) -> Reply:
+        if not self._turns:
+            raise ModelError("The ScriptedModel has no turn left. Add one, or lower max_steps.")
+        turn = self._turns.popleft()
+        if isinstance(turn, str):
+            listen(Text(turn))
+            return Reply(turn)
+        if len(turn) > rules.max_calls:
+            raise ModelError(
+                f"A turn has at most {rules.max_calls} calls, and the script has {len(turn)}."
+            )
+        calls = tuple(Call(name, arguments) for name, arguments in turn)
+        for call in calls:
+            listen(call)
+            await asyncio.sleep(0)
+        return Reply("", calls)
+
+
+def _text(message: Message) -> str:
+    if isinstance(message, Results):
+        return "\n".join(call.report for call in message.calls)
+    calls = message.calls if isinstance(message, Reply) else ()
+    return message.text + "".join(f"{call.name}({call.arguments})" for call in calls)
+
+
+def _tokens(text: str) -> int:
+    return len(text) // 4 + 1

@@ -1,0 +1,120 @@
+"""Runs the calls of one turn, each as soon as it is known."""
+
+import asyncio
+import copy
+import inspect
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from agent_runtime.errors import ToolError
+from agent_runtime.events import CallEnd, CallStart, Emit, to_jsonable
+from agent_runtime.messages import Call, Image
+from agent_runtime.portal import in_thread
+from agent_runtime.tools.function import is_async
+from agent_runtime.tools.schema import argument_fault
+from agent_runtime.tools.tool import CallScope, Tool, ToolOutput, current_call
+
+Approver = Callable[[Call], bool | Awaitable[bool]]
+
+WAITING = "Not run: it needs approval, and has none yet."
+_REFUSED = "Not run: the user did not approve it."
+_INTERRUPTED = "Interrupted. It may or may not have taken effect."
+_CANCEL_SECONDS = 5.0
+
+
+class Executor:
+    """Whatever goes wrong in a call becomes that call's result."""
+
+    def __init__(
+        self,
+        find: Callable[[str], Tool | None],
+        scope: CallScope,
+        approve: Approver | None,
+        emit: Emit,
+    ) -> None:
+        self._find, self._scope, self._approve, self._emit = find, scope, approve, emit
+        self._tasks: list[asyncio.Task[None]] = []
+        self._latest: dict[str, asyncio.Task[None]] = {}
+        self.calls: list[Call] = []
+        """In the order started. One that has not ended reads as interrupted."""
+
+    def start(self, call: Call) -> None:
+        self.calls.append(replace(call, error=_INTERRUPTED))
+        self._emit(CallStart(call))
+        task = asyncio.create_task(self._run(call, len(self._tasks), self._latest.get(call.name)))
+        self._tasks.append(task)
+        self._latest[call.name] = task
+
+    async def wait(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def cancel(self) -> None:
+        if running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=_CANCEL_SECONDS)
+
+    async def _run(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> None:
+        current_call.set(self._scope)
+        started = time.monotonic()
+        try:
+            tool = await self._admit(call, previous)
+            started = time.monotonic()
+            result = _as_output(await _invoke(tool, call.arguments))
+        except ToolError as error:
+            result = ToolOutput("", error=str(error))
+        except BaseException as error:  # Even a tool's `sys.exit()` is only its result.
+            if isinstance(error, KeyboardInterrupt) or self._tasks[index].cancelling():
+                raise
+            result = ToolOutput("", error=f"{type(error).__name__}: {error}".removesuffix(": "))
+        seconds = time.monotonic() - started
+        self.calls[index] = ended = replace(
+            call, output=result.text, images=result.images, error=result.error, seconds=seconds
+        )
+        self._emit(CallEnd(ended))
+
+    async def _admit(self, call: Call, previous: asyncio.Task[None] | None) -> Tool:
+        tool = self._find(call.name)
+        if tool is None:
+            raise ToolError(f"There is no tool named {call.name!r}.")
+        if tool.sequential and previous:
+            await asyncio.wait([previous])
+        if fault := argument_fault(tool.parameters, call.arguments):
+            raise ToolError(f"Invalid arguments. {fault}")
+        if tool.needs_approval:
+            if self._approve is None:
+                raise ToolError(WAITING)
+            if not await _call(self._approve, call):
+                raise ToolError(_REFUSED)
+        return tool
+
+
+async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if is_async(function):
+        return await function(*args, **kwargs)
+    value = await in_thread(lambda: function(*args, **kwargs))
+    return await value if inspect.isawaitable(value) else value
+
+
+async def _invoke(tool: Tool, arguments: dict[str, Any]) -> Any:
+    limit = asyncio.timeout(tool.timeout)
+    try:
+        async with limit:
+            # A copy, so that the record of the call stays as the model wrote it.
+            return await _call(tool.function, **copy.deepcopy(arguments))
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        fate = "It was cancelled." if is_async(tool.function) else "It may still be running."
+        raise ToolError(f"Timed out after {tool.timeout:g} s. {fate}") from None
+
+
+def _as_output(value: object) -> ToolOutput:
+    if isinstance(value, ToolOutput):
+        return value
+    if isinstance(value, Image):
+        return ToolOutput("", (value,))
+    plain = "" if value is None else value if isinstance(value, str) else to_jsonable(value)
+    return ToolOutput(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))

@@ -1,0 +1,119 @@
+"""Chooses the tools that a prompt shows."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from agent_runtime.messages import Listing
+from agent_runtime.tools.schema import schema_fault
+from agent_runtime.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from agent_runtime.tools.embeddings import EmbedderSource
+    from agent_runtime.tools.index import ToolIndex
+
+log = logging.getLogger("agent_runtime")
+
+_DESCRIPTION_LENGTHS = (600, 200, 80, 0)
+
+
+class Picker:
+    """All tools while they fit their `share` of tokens, and past that the best for a query."""
+
+    def __init__(
+        self,
+        count: Callable[[Listing], int],
+        share: int,
+        most: int,
+        *,
+        strict: bool,
+        embedder: "EmbedderSource",
+    ) -> None:
+        self._count, self._share, self._embedder = count, share, embedder
+        self.most, self._strict = most, strict  # A strict `most` holds even where more would fit.
+        self._listings = WeakKeyDictionary[Tool, tuple[Listing, int] | None]()
+        self._index: tuple[Mapping[str, Tool], ToolIndex] | None = None
+        self._lock = threading.Lock()
+
+    def fits(self, tools: Iterable[Tool]) -> bool:
+        total = shown = 0
+        for tool in tools:
+            if found := self.listing(tool):
+                total, shown = total + found[1], shown + (not tool.pinned)
+            if total > self._share or (self._strict and shown > self.most):
+                return False
+        return True
+
+    def search(
+        self, catalogue: Mapping[str, Tool], allowed: Mapping[str, Tool], query: str, most: int
+    ) -> list[Tool]:
+        """The best tools that are not pinned: one, and as many more as fit beside the pinned."""
+        pinned = {name for name, tool in allowed.items() if tool.pinned}
+        room = self._share - sum(found[1] for n in pinned if (found := self.listing(allowed[n])))
+        allow = None if allowed is catalogue else allowed.keys()
+        chosen: list[Tool] = []
+        for tool in self._indexed(catalogue).search(query, most + len(pinned) + 4, allow=allow):
+            found = None if tool.pinned else self.listing(tool)
+            if found and len(chosen) < most and (found[1] <= room or not chosen):
+                chosen.append(tool)
+                room -= found[1]
+        return chosen
+
+    def listing(self, tool: Tool) -> tuple[Listing, int] | None:
+        """How a prompt shows `tool`, and the tokens that takes. None if it is broken."""
+        if tool not in self._listings:
+            self._listings[tool] = self._list(tool)
+        return self._listings[tool]
+
+    def _list(self, tool: Tool) -> tuple[Listing, int] | None:
+        if fault := _fault(tool):
+            log.warning("The tool %r is left out: %s.", tool.name, fault)
+            return None
+        parameters = {key: value for key, value in tool.parameters.items() if key != "$schema"}
+        listing = Listing(tool.name, tool.description, parameters)
+        for length in _DESCRIPTION_LENGTHS:
+            if self._count(listing) <= self._share // 3:
+                break
+            description = _shorten(tool.description, max(2 * length, 160))
+            listing = Listing(tool.name, description, _shorten_descriptions(parameters, length))
+        return listing, self._count(listing)
+
+    def _indexed(self, catalogue: Mapping[str, Tool]) -> "ToolIndex":
+        with self._lock:
+            if self._index is None or self._index[0] is not catalogue:
+                log.info("Indexing %d tools", len(catalogue))
+                from agent_runtime.tools.index import ToolIndex
+
+                self._index = catalogue, ToolIndex(catalogue.values(), self._embedder)
+            return self._index[1]
+
+
+def _fault(tool: Tool) -> str | None:
+    if not (isinstance(tool.name, str) and re.fullmatch(r"[^<>\x00-\x1f]{1,256}", tool.name)):
+        return "its name must be one short line, with no < or >"
+    if not isinstance(tool.parameters, dict) or tool.parameters.get("type", "object") != "object":
+        return 'its parameters must be a JSON Schema with "type": "object"'
+    return schema_fault(tool.parameters)
+
+
+def _shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length].rsplit(" ", 1)[0] + "..."
+
+
+def _shorten_descriptions(node: Any, length: int) -> Any:
+    if isinstance(node, list):
+        return [_shorten_descriptions(item, length) for item in node]
+    if not isinstance(node, dict):
+        return node
+    literal = ("enum", "const", "default")
+    shortened = {
+        k: v if k in literal else _shorten_descriptions(v, length) for k, v in node.items()
+    }
+    if isinstance(node.get("description"), str):
+        shortened["description"] = _shorten(node["description"], length)
+        if not length:
+            del shortened["description"]
+    return shortened
