@@ -10,3 +10,5 @@ for python in python3 python; do
 done
 echo "shell $shell"
 cat >/dev/null
+# A last command would replace this shell, which reaps orphans while it waits.
+exit 0

@@ -31,6 +31,9 @@ HEADER = struct.Struct("!cII")
 CHUNK = 1 << 16
 MARK = "AGENT_RUNTIME_CALL"
 PROCESS_HEADROOM = 16
+TASK_COUNTS = list(
+    filter(os.path.exists, ["/sys/fs/cgroup/pids.current", "/sys/fs/cgroup/pids/pids.current"])
+)
 MAX_HELD = 1 << 20
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 prctl = ctypes.CDLL(None).prctl
@@ -46,6 +49,7 @@ class Job:
         self.outputs = outputs
         self.unwritten = bytearray()
         self.input_ended = False
+        self.lasting = False  # A kernel or a terminal, which outlives its call.
         self.held: bytearray | None = None  # A program's stderr, which is sent when it ends.
         self.earlier: set[int] = set()  # What ran before the last input, and survives an interrupt.
 
@@ -118,7 +122,7 @@ class Worker:
             self.feed(job)
 
     def start(self, number: int, spec: dict[str, Any]) -> None:
-        if len(pids()) > self.processes - PROCESS_HEADROOM:
+        if self.crowded():
             self.make_room(number)
         order = (number, spec["argv"])
         try:
@@ -132,6 +136,7 @@ class Worker:
             send(b"x", number, b"126")
             return
         job.number = number
+        job.lasting = spec["terminal"] or not spec["argv"]
         job.held = bytearray() if spec["argv"] else None
         self.jobs[number] = job
         for kind in job.outputs:
@@ -216,22 +221,34 @@ class Worker:
         with suppress(OSError):
             self.spare = self.spare or self.fork(None)
 
+    def crowded(self) -> bool:
+        # The control group counts threads too, as its limit does.
+        counted = [int(read(path) or 0) for path in TASK_COUNTS]
+        return max([len(pids()), *counted]) > self.processes - PROCESS_HEADROOM
+
     def make_room(self, number: int) -> None:
-        """Kill what finished calls left running."""
-
-        def leftovers() -> set[int]:
-            table = process_table()
-            jobs = filter(None, [self.spare, *self.jobs.values()])
-            running = descendants({job.pid for job in jobs}, table, set())
-            return set(table) - running - {os.getpid()}
-
-        killed = kill(leftovers)
-        for pid in killed:  # A dead process holds its place until it is reaped.
-            with suppress(ChildProcessError):
-                os.waitpid(pid, 0)
+        """Kill what finished calls left running, then kernels and terminals if need be."""
+        jobs = list(self.jobs.values())
+        note = (
+            f"The limit of {self.processes} processes was reached, so background ones were killed."
+        )
+        killed = self.kill_all_but(jobs)
+        if self.crowded():
+            killed |= self.kill_all_but([job for job in jobs if not job.lasting])
         if killed:
-            note = f"The limit of {self.processes} processes was reached, so background processes "
-            send(b"n", number, note.encode() + b"were killed.")
+            send(b"n", number, note.encode())
+
+    def kill_all_but(self, jobs: list[Job]) -> bool:
+        def others() -> set[int]:
+            table = process_table()
+            kept = descendants({job.pid for job in [self.spare, *jobs] if job}, table, set())
+            return set(table) - kept - {os.getpid()}
+
+        killed = kill(others)
+        for pid in sorted(killed):  # A dead process holds its place until it is reaped.
+            with suppress(ChildProcessError):
+                self.bury(*os.waitpid(pid, 0))
+        return bool(killed)
 
     def listen(self, job: Job, kind: bytes) -> None:
         def readable() -> None:
@@ -289,14 +306,17 @@ class Worker:
         os.read(woken, CHUNK)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if self.spare and self.spare.pid == ended[0]:
-                    for fd in filter(None, [self.spare.stdin, *self.spare.outputs.values()]):
-                        os.close(fd)
-                    self.spare = None
-                for job in [job for job in self.jobs.values() if job.pid == ended[0]]:
-                    self.finish(job, os.waitstatus_to_exitcode(ended[1]))
+                self.bury(*ended)
         flush()
         self.keep_spare()
+
+    def bury(self, pid: int, status: int) -> None:
+        if self.spare and self.spare.pid == pid:
+            for fd in filter(None, [self.spare.stdin, *self.spare.outputs.values()]):
+                os.close(fd)
+            self.spare = None
+        for job in [job for job in self.jobs.values() if job.pid == pid]:
+            self.finish(job, os.waitstatus_to_exitcode(status))
 
     def finish(self, job: Job, code: int) -> None:
         job.unwritten.clear()
@@ -332,9 +352,9 @@ def pids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 
 
-def read_proc(pid: int, name: str) -> bytes:
+def read(path: str) -> bytes:
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
+        with open(path, "rb") as file:
             return file.read()
     except OSError:
         return b""
@@ -342,7 +362,7 @@ def read_proc(pid: int, name: str) -> bytes:
 
 def process_table() -> dict[int, tuple[int, int]]:
     """The parent and the session of each process."""
-    rows = {pid: read_proc(pid, "stat").rpartition(b")")[2].split() for pid in sorted(pids())}
+    rows = {pid: read(f"/proc/{pid}/stat").rpartition(b")")[2].split() for pid in sorted(pids())}
     return {pid: (int(row[1]), int(row[3])) for pid, row in rows.items() if row}
 
 
@@ -362,7 +382,7 @@ def family(job: Job, spared: set[int]) -> set[int]:
         pid
         for pid, (parent, session) in table.items()
         if parent == os.getpid()
-        and (session == job.pid or mark in read_proc(pid, "environ").split(b"\0"))
+        and (session == job.pid or mark in read(f"/proc/{pid}/environ").split(b"\0"))
     }
     return descendants({job.pid} | orphans, table, spared)
 

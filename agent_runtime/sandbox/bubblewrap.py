@@ -68,10 +68,10 @@ class Bubblewrap:
             argv += [bind, str(settings.workspace), WORKSPACE]
         else:
             argv += self._tmpfs(WORKSPACE, settings.scratch)
-        argv += ["--ro-bind", str(self._venv), "/venv", *_shared(_interpreter())]
+        argv += _shared([str(self._venv), *_interpreter()])
         if settings.network:
             argv += ["--share-net", *_shared(_NETWORK)]
-        path = "/venv/bin:/usr/local/bin:/usr/bin:/bin"
+        path = f"{self._venv}/bin:/usr/local/bin:/usr/bin:/bin"
         for key, value in {"PATH": path, **settings.environment}.items():
             argv += ["--setenv", key, value]
         argv += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORKSPACE]

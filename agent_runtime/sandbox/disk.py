@@ -4,10 +4,11 @@ import posixpath
 import re
 
 from agent_runtime.errors import SandboxError
+from agent_runtime.files import Files
 from agent_runtime.messages import Image
 from agent_runtime.portal import in_thread
+from agent_runtime.sandbox.archive import MAX_COPY, TOO_LARGE, unpack
 from agent_runtime.sandbox.container import Container
-from agent_runtime.sandbox.files import MAX_COPY, TOO_LARGE, Files, unpack
 from agent_runtime.sandbox.output import Capture, Execution
 from agent_runtime.sandbox.settings import WORKSPACE
 from agent_runtime.sandbox.shell import check_argument, encode
@@ -100,10 +101,12 @@ class Disk:
     async def _write(self, path: str, data: bytes) -> None:
         await self._run('mkdir -p "${1%/*}/" && cat >"$1"', path, stdin=data)
 
-    async def _run(self, script: str, *arguments: str, stdin: bytes = b"") -> bytes:
+    async def _run(self, script: str, *arguments: str, stdin: bytes | None = None) -> bytes:
+        if stdin is not None:  # By count, as `docker exec` can lose the end of its input.
+            script = f"head -c {len(stdin)} | {{ {script}; }}"
         process = self._container.spawn([self._container.shell, "-c", script, "sh", *arguments])
         output = process.output = Capture(MAX_COPY + (1 << 20))
-        process.write(stdin)
+        process.write(stdin or b"")
         if await process.finish(COPY_SECONDS):
             complaint = process.reply[:500].decode(errors="replace").strip()
             raise SandboxError(" ".join([complaint, *process.remarks]).strip() or "It failed.")

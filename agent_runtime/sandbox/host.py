@@ -14,6 +14,7 @@ from agent_runtime.errors import SandboxError
 from agent_runtime.portal import in_thread
 
 PROBE_SECONDS = 10
+log = logging.getLogger("agent_runtime.sandbox")
 
 
 class Unusable(Exception):
@@ -82,4 +83,4 @@ def digest(*parts: str) -> str:
 
 @cache
 def warn_once(message: str) -> None:
-    logging.getLogger("agent_runtime.sandbox").warning(message)
+    log.warning(message)

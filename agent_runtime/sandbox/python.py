@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 from dataclasses import replace
+from functools import partial
 
 from agent_runtime.messages import Image
 from agent_runtime.sandbox.container import Container
@@ -13,6 +14,7 @@ from agent_runtime.sandbox.worker_link import WorkerProcess
 
 INTERRUPT_SECONDS = 1
 LOST = "Python restarted: its variables and imports are gone. Files remain."
+Reply = tuple[int, tuple[Image, ...]]
 
 
 class Python:
@@ -37,19 +39,13 @@ class Python:
             kernel.write(_request(code, directory if directory != self._directory else ""))
             self._directory = directory
 
-            def answered() -> bool:
-                return kernel.reply.endswith(b"\n")
-
-            in_time = False
             try:
-                in_time = await kernel.wait(seconds, answered)
-            finally:
-                if not in_time:  # An interrupt keeps the variables, so try that first.
-                    kernel.interrupt()
-                    await kernel.wait(INTERRUPT_SECONDS, answered)
-                if (reply := _take_reply(kernel)) is None:
-                    await kernel.stop()
-
+                in_time = await kernel.wait(seconds, partial(_answered, kernel))
+            except asyncio.CancelledError:
+                await _end_cell(kernel)
+                kernel.take(0)  # Its output is not the next cell's.
+                raise
+            reply = await _end_cell(kernel)
             if not in_time:
                 kernel.remarks.append(timed_out(seconds))
             if reply is None:
@@ -72,7 +68,21 @@ def _request(code: str, directory: str) -> bytes:
     return json.dumps({"code": code, "directory": directory}).encode() + b"\n"
 
 
-def _take_reply(kernel: WorkerProcess) -> tuple[int, tuple[Image, ...]] | None:
+def _answered(kernel: WorkerProcess) -> bool:
+    return kernel.reply.endswith(b"\n")
+
+
+async def _end_cell(kernel: WorkerProcess) -> Reply | None:
+    """The cell's reply, after an interrupt if it still runs. With none, the kernel is killed."""
+    if not _answered(kernel):
+        kernel.interrupt()
+        await kernel.wait(INTERRUPT_SECONDS, partial(_answered, kernel))
+    if (reply := _take_reply(kernel)) is None:
+        await kernel.stop()
+    return reply
+
+
+def _take_reply(kernel: WorkerProcess) -> Reply | None:
     line, kernel.reply = kernel.reply, bytearray()
     try:
         reply = json.loads(line)

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from agent_runtime.errors import ConfigError, SandboxError
+from agent_runtime.files import Files
 from agent_runtime.portal import in_thread, services
+from agent_runtime.sandbox.archive import pack
 from agent_runtime.sandbox.backend import choose
-from agent_runtime.sandbox.files import Files, pack
+from agent_runtime.sandbox.host import log
 from agent_runtime.sandbox.order import Turn
 from agent_runtime.sandbox.output import Execution, with_remarks
 from agent_runtime.sandbox.pool import Pool
@@ -177,7 +179,11 @@ class Sandbox(ToolSource):
             async with self._call(CallScope(session, "")) as call:
                 return await call.box.disk.made()
 
-        return await services.call(take())
+        try:
+            return await services.call(take())
+        except SandboxError as error:  # Not worth the run's answer.
+            log.warning("The files that the run made could not be fetched: %s", error)
+            return Files()
 
     async def _open(self) -> None:
         async with self._lifetime:

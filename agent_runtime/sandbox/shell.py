@@ -44,7 +44,7 @@ class Shell:
         # Out of the way of the command's own descriptors. A POSIX shell has only ten.
         fd = 199 if shell.endswith("bash") else 7
         script = (
-            f"exec {fd}>&2 2>&1; {start.restore()}; "
+            f"exec {fd}>&2 2>&1 </dev/null; {start.restore()}; "
             f"""_save() {{ printf '%s\\0' "$PWD"; export -p; printf '\\0'; }} >&{fd}; """
             "_save; trap '{ _save; } 2>/dev/null' EXIT; "
             'eval "shift; $1"; '

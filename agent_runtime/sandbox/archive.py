@@ -1,0 +1,57 @@
+"""Tar archives, which carry files to and from a container. What comes from one is not trusted."""
+
+import io
+import tarfile
+from pathlib import Path, PurePosixPath
+
+from agent_runtime.errors import SandboxError
+from agent_runtime.files import is_inside
+
+MAX_COPY = 128 << 20
+TOO_LARGE = f"A copy may hold {MAX_COPY >> 20} MiB. For more, use workspace=."
+
+
+def unpack(archive: bytes) -> dict[str, bytes]:
+    """The regular files of a tar archive, without links, devices or names that lead outside."""
+    contents: dict[str, bytes] = {}
+    room = MAX_COPY
+    try:
+        with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
+            for member in tar:
+                name = str(PurePosixPath(member.name))
+                if not is_inside(name):
+                    continue
+                if member.islnk():  # A second name for a file earlier in the archive.
+                    data = contents.get(str(PurePosixPath(member.linkname)))
+                elif member.isreg() and (file := tar.extractfile(member)):
+                    data = file.read(room + 1)  # A sparse file can be far larger than its archive.
+                else:
+                    continue
+                if data is not None:
+                    contents[name] = data
+                    if (room := room - len(data)) < 0:
+                        raise SandboxError(TOO_LARGE)
+    except tarfile.TarError as error:
+        raise SandboxError(f"The sandbox sent a broken archive: {error}.") from None
+    return contents
+
+
+def pack(source: Path) -> bytes:
+    """A tar archive of a file or a folder. Links inside a folder stay links."""
+    room = MAX_COPY
+
+    def checked(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        nonlocal room
+        if (room := room - member.size) < 0:
+            raise SandboxError(TOO_LARGE)
+        return member
+
+    archive = io.BytesIO()
+    try:
+        with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+            real = source.resolve()
+            name = real.name if source.name in ("", "..") else source.name
+            tar.add(real, name, filter=checked)
+    except OSError as error:
+        raise SandboxError(f"Cannot copy {error.filename}: {error.strerror}.") from None
+    return archive.getvalue()
