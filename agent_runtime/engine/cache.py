@@ -40,12 +40,16 @@ class PageCache:
     def resident_bytes(self) -> int:
         return self._bytes(self._resident)
 
-    def has_room(self, tokens: list[int]) -> bool:
-        """Whether a sequence for `tokens` fits beside those in use. One alone always does."""
+    def has_room(self, tokens: list[int], promised: int) -> bool:
+        """Whether `tokens` fit beside the pages in use and `promised` more."""
         in_use = [page for page in self._resident if page.users]
         shared = sum(page.users > 0 for page in self._match(tokens)[0][:-1])
-        needed = len(tokens) // self._shape.tokens + 2 - shared
-        return not in_use or self._bytes(in_use) + needed * self._shape.bytes <= self._budget
+        needed = promised + self.pages_for(tokens) - shared
+        return self._bytes(in_use) + needed * self._shape.bytes <= self._budget
+
+    def pages_for(self, prompt: list[int]) -> int:
+        """With room for a turn of the usual length. A longer one may pass the budget."""
+        return -(-(len(prompt) + min(self._shape.tokens, 128)) // self._shape.tokens)
 
     def open(self, tokens: list[int], marks: Iterable[int] = ()) -> Sequence:
         """A sequence that has read as much of `tokens` as is cached, short of the last one."""

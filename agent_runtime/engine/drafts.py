@@ -1,15 +1,15 @@
 """Drafts: guesses and the tokens that the grammar forces after each, to verify in one pass."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from llguidance import LLTokenizer
 
 from agent_runtime.engine.draft_model import DraftModel
 from agent_runtime.engine.grammar import Grammar
-from agent_runtime.engine.lookup import Lookup
+from agent_runtime.engine.lookup import look_up
 from agent_runtime.engine.odds import Guess, Odds
-from agent_runtime.engine.requests import Request
+from agent_runtime.engine.requests import Forecast, Request
 from agent_runtime.engine.runner import Runner
 
 # A right guess saves this share of a pass: less than all, as the next pass could have drafted too.
@@ -39,7 +39,8 @@ class Drafter:
     ) -> None:
         self._prompt, self._vocabulary = request.prompt, vocabulary
         self._odds, self._runners = odds, models
-        self._lookup = Lookup(request.hints, request.prompt, request.focus)
+        self._context = vocabulary.decode_bytes(request.prompt)
+        self._forecast = request.forecast
         self._models: dict[int, DraftModel] = {}
         self._ends = vocabulary.eos_tokens
 
@@ -55,7 +56,7 @@ class Drafter:
                 break
             tokens = grammar.take(guess.token)
             taken += len(tokens)
-            chance = self._odds.of(guess.kind, guess.prior)
+            chance = self._chance(guess)
             reach *= chance
             if grammar.finished or taken > allowance.rows:
                 break  # The last row tells whether the guess is right, with no need to feed it.
@@ -78,11 +79,14 @@ class Drafter:
     def _guess(
         self, output: list[int], drafted: list[int], grammar: Grammar, saving: float
     ) -> Guess | None:
-        found = self._lookup.guess(output + drafted, grammar.allows)
-        chance = self._odds.of(found.kind, found.prior) if found else 0.0
+        text = self._vocabulary.decode_bytes(output + drafted)
+        sources = [look_up(self._context, text), self._forecast(text) if self._forecast else ()]
+        guesses = [guess for source in sources for guess in self._first_tokens(source, grammar)]
+        found = max(guesses, key=self._chance, default=None)
+        chance = self._chance(found) if found else 0.0
         if chance >= _SURE or not self._runners:
             return found
-        fenced = self._vocabulary.decode_bytes(output + drafted).count(b"```") % 2
+        fenced = text.count(b"```") % 2
         runner = self._runners.get("code" if fenced or not grammar.may_end else "prose")
         position = len(self._prompt) + len(output) + len(drafted)
         if not runner or runner.costs.fixed >= saving or position >= runner.network.context_limit:
@@ -90,4 +94,20 @@ class Drafter:
         if id(runner) not in self._models:
             self._models[id(runner)] = DraftModel(runner, self._prompt)
         guess = self._models[id(runner)].guess(self._prompt + output, drafted, grammar)
-        return found if chance > self._odds.of(guess.kind, guess.prior) else guess
+        return found if chance > self._chance(guess) else guess
+
+    def _first_tokens(self, forecasts: Iterable[Forecast], grammar: Grammar) -> Iterator[Guess]:
+        """Forecasts that start with the same token add their chances."""
+        chances: dict[tuple[int, Hashable], float] = {}
+        for forecast in forecasts:
+            for token in self._vocabulary.tokenize_bytes(forecast.text[:32], parse_special=True)[
+                :1
+            ]:
+                key = token, forecast.kind
+                chances[key] = chances.get(key, 0.0) + forecast.chance
+        for (token, kind), chance in chances.items():
+            if grammar.allows(token):
+                yield Guess(token, (kind, int(chance * 5)), 0.95 * chance)
+
+    def _chance(self, guess: Guess) -> float:
+        return self._odds.of(guess.kind, guess.prior)

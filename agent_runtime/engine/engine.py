@@ -152,7 +152,8 @@ class Engine:
             if behind or len(peers) >= MAX_RUNNING:
                 return False
             # Batch work never keeps an interactive request out, for want of a place or of memory.
-            if peers and not cache.has_room(prompt):
+            owed = (cache.pages_for(p.request.prompt) - len(p.sequence.pages) for p in peers)
+            if peers and not cache.has_room(prompt, sum(max(0, pages) for pages in owed)):
                 return False
             if any(
                 common_prefix(peer.request.prompt, prompt) > peer.sequence.length + _WORTH_WAITING

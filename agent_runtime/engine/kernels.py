@@ -103,7 +103,7 @@ class Int8:
     name: str
     dtype: torch.dtype
     largest: int
-    tolerance = 0.15
+    tolerance = 0.1
     quantised = True
 
     def works(self) -> bool:
@@ -172,7 +172,10 @@ class Int4:
         return {"weight": torch.cat(values), "scale": torch.cat(scales)}
 
     def linear(self, part: Part, *, precise: bool = False) -> Linear:
-        pairs, scale = part("weight"), part("scale").transpose(0, 1).contiguous()
+        pairs, scale = part("weight"), part("scale")
+        width, padding = len(pairs), -len(pairs) % 16  # The operator takes rows by the 16.
+        pairs = F.pad(pairs, (0, 0, 0, padding)) if padding else pairs
+        scale = F.pad(scale.transpose(0, 1), (0, 0, 0, padding)).contiguous()
         group = 2 * pairs.shape[1] // len(scale)
         # The packed layout depends on the CPU, so it is not the stored one.
         packed = torch.empty_like(pairs)
@@ -180,4 +183,6 @@ class Int4:
             levels = torch.stack([rows & 15, rows >> 4], 2).flatten(1).int()
             into.copy_(torch.ops.aten._convert_weight_to_int4pack_for_cpu(levels, 1))
         multiply: Callable[..., Tensor] = torch.ops.aten._weight_int4pack_mm_for_cpu
-        return lambda x: multiply(rotate(x).bfloat16(), packed, group, scale).to(self.dtype)
+        return lambda x: multiply(rotate(x).bfloat16(), packed, group, scale)[:, :width].to(
+            self.dtype
+        )

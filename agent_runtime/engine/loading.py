@@ -125,8 +125,10 @@ class _Checkpoint:
         network = Network(self._model, source, record_on_cuda if graphs else None)
         sequence = Sequence(network.page.tokens, [Page(kv=network.page.allocate())])
         logits = network.forward([Segment(sequence, self._probe, list(range(len(self._probe))))])
-        divergence = (expected.exp() * (expected - logits.cpu().log_softmax(1))).sum(1).mean()
-        return Loaded(network, self._fingerprint(source.kernel), float(divergence))
+        divergence = (expected.exp() * (expected - logits.cpu().log_softmax(1))).sum(1)
+        # The first token is an attention sink, whose own prediction is chaotic and never used.
+        mean = float(divergence[1:].mean())
+        return Loaded(network, self._fingerprint(source.kernel), mean)
 
     def _file(self, kernel: Kernel) -> Path:
         place = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:16]

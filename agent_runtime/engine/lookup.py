@@ -1,39 +1,28 @@
-"""Guesses the next token by finding the last few elsewhere in the context."""
+"""Forecasts by finding the end of the output earlier in the context."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
-import numpy as np
+from agent_runtime.engine.requests import Forecast
 
-from agent_runtime.engine.odds import Guess
+# How likely the next token is to repeat, by the number of bytes that match.
+_CHANCES = {48: 0.9, 24: 0.8, 16: 0.65, 10: 0.5, 6: 0.3, 4: 0.15}
+_AHEAD = 24
 
-_LONGEST = 8
 
-
-class Lookup:
-    def __init__(self, hints: list[list[int]], prompt: list[int], focus: int) -> None:
-        self._known = np.array(
-            [
-                *[-1] * _LONGEST,
-                *prompt[:focus],
-                -1,
-                *[t for h in hints[::-1] for t in [*prompt[-3:], *h, -1]],
-                -1,
-                *prompt[focus:],
-            ]
+def look_up(prompt: bytes, output: bytes) -> Iterator[Forecast]:
+    """The longest match, the latest first. Bytes match where tokens would not, as after a quote."""
+    found = None
+    for length in reversed(_CHANCES):
+        if length > len(output):
+            break
+        ending = output[-length:]
+        source, at = output, output.rfind(ending, 0, -1)
+        if at < 0:
+            source, at = prompt, prompt.rfind(ending, 0, -1)
+        if at < 0:
+            break
+        found = Forecast(
+            source[at + length : at + length + _AHEAD], ("lookup", length), _CHANCES[length]
         )
-
-    def guess(self, output: list[int], allows: Callable[[int], bool]) -> Guess | None:
-        text = np.concatenate([self._known, np.array(output, int)])
-        for length, token in self._candidates(text):
-            if token >= 0 and allows(token):
-                return Guess(token, ("lookup", length), min(0.9, 0.2 * length))
-        return None
-
-    def _candidates(self, text):
-        levels = [np.flatnonzero(text[:-1] == text[-1])]
-        while len(levels[-1]) and len(levels) < _LONGEST:
-            ends, back = levels[-1], len(levels)
-            levels.append(ends[text[ends - back] == text[-1 - back]])
-        for length in range(len(levels), 0, -1):
-            for end in levels[length - 1][:-9:-1]:
-                yield length, int(text[end + 1])
+    if found:
+        yield found

@@ -1,7 +1,17 @@
 """What the engine is asked, and what it reports."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from typing import Literal
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Text that may come next. The engine corrects `chance` by how each `kind` has fared."""
+
+    text: bytes
+    kind: Hashable
+    chance: float
 
 
 @dataclass(frozen=True)
@@ -10,10 +20,8 @@ class Request:
     max_tokens: int
     grammar: str
     """In llguidance's Lark syntax."""
-    hints: list[list[int]] = field(default_factory=list)
-    """Texts that the output is likely to repeat, for drafts."""
-    focus: int = 0
-    """Where the part of the prompt starts that the output is likely to quote, for drafts."""
+    forecast: Callable[[bytes], Iterable[Forecast]] | None = None
+    """Given the output so far, the ways in which it may go on. They exclude one another."""
     marks: tuple[int, ...] = ()
     """Lengths of the prompt's prefixes that other prompts are likely to share."""
     interactive: bool = True

@@ -12,6 +12,7 @@ from agent_runtime.events import Prefill
 from agent_runtime.messages import Prompt, Reply, ToolSpec, Usage, User, without_tools
 from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.dialects.lark import Lark
+from agent_runtime.models.forecast import Forecaster
 from agent_runtime.models.model import Listener, Rules, Turn
 from agent_runtime.models.reader import Reader
 from agent_runtime.models.transcript import Transcript
@@ -84,8 +85,9 @@ class LocalModel:
             encoded.tokens,
             min(rules.max_tokens or self.context_limit, self.context_limit - size),
             turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), self._thought),
-            hints=[self.vocabulary.encode(hint) for hint in self.dialect.hints(rules.tools)],
-            focus=encoded.request,
+            forecast=Forecaster(self.dialect, rules.tools, _request(prompt))
+            if rules.tools
+            else None,
             marks=(encoded.preamble,),
             interactive=rules.priority == "interactive",
         )
@@ -107,3 +109,7 @@ class LocalModel:
         )
         usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
         return Turn(reply, usage, cut_off), reader.declined
+
+
+def _request(prompt: Prompt) -> str:
+    return next((m.text for m in reversed(prompt.messages) if isinstance(m, User)), "")

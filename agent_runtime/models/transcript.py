@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import jinja2
 
 from agent_runtime.engine.cache import common_prefix
-from agent_runtime.messages import Message, Prompt, Reply, Results, ToolSpec, User
+from agent_runtime.messages import Message, Prompt, Reply, Results, ToolSpec
 from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.vocabulary import PLACEHOLDER, Chat, Vocabulary
 
@@ -17,8 +17,6 @@ class Encoded:
     tokens: list[int]
     preamble: int
     """How many tokens come before the first message's text."""
-    request: int
-    """Where the latest request starts."""
 
 
 class Transcript:
@@ -36,7 +34,7 @@ class Transcript:
 
     def encode(self, prompt: Prompt) -> Encoded:
         tokens: list[int] = []
-        preamble = request = 0
+        preamble = 0
         for _, run in groupby(prompt.messages, lambda message: isinstance(message, Reply)):
             *earlier, last = group = list(run)
             # All else that the tokens of this group depend on.
@@ -46,10 +44,8 @@ class Transcript:
                 fresh = (self._later(group), 0) if tokens else self._opening(prompt, group)
                 known = self._known[last] = (setting, *fresh)
             preamble += known[2]
-            if any(isinstance(message, User) for message in group):
-                request = max(len(tokens), preamble)
             tokens += known[1]
-        return Encoded(tokens, preamble, request)
+        return Encoded(tokens, preamble)
 
     def _opening(self, prompt: Prompt, group: list[Message]) -> tuple[list[int], int]:
         system, tools = self._dialect.preamble(prompt.instructions, prompt.tools)

@@ -7,7 +7,6 @@ from typing import Any
 
 from agent_runtime.messages import Call, ToolSpec
 from agent_runtime.models.dialects.lark import Lark
-from agent_runtime.models.dialects.parameters import Parameters
 from agent_runtime.models.model import Rules
 
 Chat = list[dict[str, Any]]
@@ -77,11 +76,6 @@ class Dialect(ABC):
         lines = "\n".join(f"{c.name}({_arguments(c)}): {c.report}" for c in calls)
         ask = ["Answer my request with these results, or call a tool if you need more."] * last
         return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes, *ask])}]
-
-    def hints(self, tools: Sequence[ToolSpec]) -> list[str]:
-        """Turns that look like the one to come, for drafts to copy from."""
-        calls = [(tool.name, Parameters(tool.parameters).example()) for tool in tools]
-        return [self.write_calls([call]) for call in calls] + [*self.refusals] * bool(tools)
 
 
 def _arguments(call: Call) -> str:

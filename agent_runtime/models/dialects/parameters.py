@@ -6,7 +6,6 @@ from urllib.parse import unquote
 Schema = dict[str, Any]
 
 _MAX_DEPTH = 8
-_BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": True, "array": [], "object": {}}
 
 
 def as_dict(schema: Any) -> Schema:
@@ -79,12 +78,3 @@ class Parameters:
             for part in parts if isinstance(parts, list) else [parts]:
                 self._merge(part, certain=certain and keyword == "allOf", depth=depth + 1)
         return found
-
-    def example(self) -> dict[str, Any]:
-        """Arguments of the right shape."""
-        values = {}
-        for name, schema in self.properties.items():
-            first = branches(schema, self.root)[0]
-            blank = (first.get("enum") or [_BLANKS.get(first.get("type", ""), "")])[0]
-            values[name] = blank if first.get("default") is None else first["default"]
-        return values

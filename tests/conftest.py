@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests import real_parts
+from tests.docker_support import docker_engine, docker_marker  # noqa: F401
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AGENT_RUNTIME_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("AGENT_RUNTIME_MODEL", raising=False)
+        yield os.environ["AGENT_RUNTIME_HOME"]
+
+
+@pytest.fixture(scope="session")
+def parts(request, tmp_path_factory):
+    cache = getattr(request.config, "cache", None)
+    downloads = cache.mkdir("downloads") if cache else tmp_path_factory.mktemp("downloads")
+    return real_parts.Parts(downloads, tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    from agent_runtime import load_model
+
+    return load_model(real_parts.SMALL)

@@ -1,0 +1,91 @@
+"""Engines on tiny random models, whose tokens are bytes."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+import torch
+from llguidance import LLTokenizer, TokenizerWrapper
+
+from agent_runtime.engine import weights
+from agent_runtime.engine.architecture import Architecture
+from agent_runtime.engine.cache import PageCache
+from agent_runtime.engine.engine import Engine
+from agent_runtime.engine.kernels import Float
+from agent_runtime.engine.network import Network
+from agent_runtime.engine.options import EngineOptions
+from agent_runtime.engine.pins import PinStore
+from agent_runtime.engine.requests import Decoded, Finished, Request
+from agent_runtime.engine.runner import Runner
+from agent_runtime.engine.spill import Spill
+
+VOCABULARY, PAGE = 257, 16
+LETTERS = "start: /[a-d ]{2000}/"
+
+
+class _Bytes:
+    eos_token_id, bos_token_id, special_token_ids = 256, None, (256,)
+    tokens = (*(bytes([byte]) for byte in range(256)), b"<end>")
+
+    def __call__(self, text):
+        return list(text if isinstance(text, bytes) else text.encode())
+
+
+BYTES = LLTokenizer(TokenizerWrapper(_Bytes()))
+
+
+def network_of(stock, kernel=None, record=None):
+    kernel = kernel or Float("fp32", torch.float32)
+    model = Architecture(stock.config)
+    encoded = weights.encode(model.tensors(stock.state_dict()), kernel)
+    source = weights.Weights(kernel, torch.device("cpu"), set(encoded), encoded.pop)
+    network = Network(model, source, record)
+    network.page = replace(network.page, tokens=PAGE)
+    return network
+
+
+def runner_of(stock, *, pages=1000, spill=None, reuse=True):
+    network = network_of(stock)
+    spill = spill or Spill(0, 0, exact=True)
+    budget = pages * network.page.bytes
+    return Runner(
+        network, PageCache(network.page, budget, spill, recurrent=network.recurrent, reuse=reuse)
+    )
+
+
+def engine_of(stock, *, pages=1000, spill=None, draft_models=None, weights_id="w", **options):
+    options = EngineOptions(**options)
+    runner = runner_of(stock, pages=pages, spill=spill, reuse=options.prefix_cache)
+    return Engine(
+        runner, BYTES, PinStore(weights_id, PAGE, exact=True), draft_models or {}, options
+    )
+
+
+@dataclass
+class Generated:
+    tokens: list
+    finished: Finished
+
+
+async def collect(engine, prompt, max_tokens=30, grammar=LETTERS, **more):
+    tokens = []
+    async for update in engine.generate(Request(list(prompt), max_tokens, grammar, **more)):
+        if isinstance(update, Decoded):
+            tokens += update.tokens
+    return Generated(tokens, update)
+
+
+def generate(*args, **kwargs):
+    return asyncio.run(collect(*args, **kwargs))
+
+
+@torch.inference_mode()
+def stock_logits(stock, tokens):
+    return stock(torch.tensor([list(tokens)]), use_cache=False).logits[0]
+
+
+def stock_greedy(stock, prompt, count):
+    """What `LETTERS` should give, with no cache and no draft."""
+    tokens, letters = list(prompt), list(b"abcd ")
+    for _ in range(count):
+        tokens.append(letters[stock_logits(stock, tokens)[-1, letters].argmax()])
+    return tokens[len(prompt) :]

@@ -1,0 +1,140 @@
+import asyncio
+from collections import Counter
+
+import pytest
+
+from agent_runtime.engine.requests import Decoded, Request
+from agent_runtime.errors import ContextOverflow, ModelError
+from tests.engine.support import (
+    LETTERS,
+    collect,
+    engine_of,
+    generate,
+    runner_of,
+    stock_greedy,
+    stock_logits,
+)
+
+PROMPT = list(b"abc dab cab bad dad abba cad " * 3)
+
+
+def eager(engine):
+    """Make rows look free, so that every guess is tried however fast this machine is."""
+    engine.runner.costs.observe = lambda rows, seconds: None
+    engine.runner.costs.fixed, engine.runner.costs.per_row = 0.1, 1e-6
+    return engine
+
+
+@pytest.mark.parametrize("drafts", [True, False])
+@pytest.mark.parametrize("prefix_cache", [True, False])
+def test_greedy_output_is_the_stock_models(stock, drafts, prefix_cache):
+    engine = eager(engine_of(stock, drafts=drafts, prefix_cache=prefix_cache))
+    first = generate(engine, PROMPT, 60)
+    assert first.tokens == stock_greedy(stock, PROMPT, 60)
+    assert (first.finished.passes < 60) == drafts
+    longer = PROMPT + first.tokens + list(b"ca")
+    second = generate(engine, longer, 10)
+    assert second.tokens == stock_greedy(stock, longer, 10)
+    assert second.finished.cached_tokens == (len(PROMPT) + 59) * prefix_cache
+
+
+def test_forced_tokens_take_no_pass_of_their_own(llama):
+    grammar = (
+        'start: "a long forced opening " /[ab]/ " and a long forced middle " /[cd]/ " the end"'
+    )
+    result = generate(engine_of(llama, drafts=False), PROMPT, 100, grammar)
+    assert (len(result.tokens), result.finished.passes, result.finished.reason) == (58, 2, "end")
+
+
+def test_the_token_limit_cuts_even_forced_tokens(llama):
+    result = generate(engine_of(llama), PROMPT, 5, 'start: /[ab]/ "a long forced tail"')
+    assert (len(result.tokens), result.finished.reason) == (5, "length")
+
+
+def test_a_seed_fixes_the_output_whatever_the_drafts(stock):
+    def sampled(seed, drafts):
+        return generate(
+            eager(engine_of(stock, temperature=0.7, seed=seed, drafts=drafts)), PROMPT, 60
+        ).tokens
+
+    assert sampled(1, True) == sampled(1, False) != sampled(2, True)
+
+
+def test_sampling_with_drafts_keeps_the_models_distribution(llama):
+    engine, letters, draws = eager(engine_of(llama, temperature=1.0)), list(b"ab"), 1200
+    prompt, pairs = list(b"abababab"), Counter()
+    for seed in range(draws):
+        object.__setattr__(engine.options, "seed", seed)
+        pairs[tuple(generate(engine, prompt, 4, "start: /[ab]{4}/").tokens[:2])] += 1
+
+    def chance(tokens):
+        return stock_logits(llama, tokens)[-1, letters].softmax(0).tolist()
+
+    expected = {
+        (first, second): draws * p * q
+        for first, p in zip(letters, chance(prompt), strict=True)
+        for second, q in zip(letters, chance([*prompt, first]), strict=True)
+    }
+    assert sum((pairs[pair] - e) ** 2 / e for pair, e in expected.items()) < 16.3  # p = 0.001
+
+
+@pytest.mark.parametrize(
+    ("kind", "grammar"), [("code", LETTERS), ("prose", "start: /[a-d ]{1,99}/")]
+)
+def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar):
+    def run(models):
+        for runner in models.values():
+            runner.costs.observe, runner.costs.fixed = lambda *_: None, 1e-6
+        engine = eager(engine_of(stock, draft_models=models))
+        return generate(engine, b"xyzzy", 40, grammar)
+
+    other = "prose" if kind == "code" else "code"
+    plain, helped, unhelped = run({}), run({kind: runner_of(stock)}), run({other: runner_of(stock)})
+    assert plain.tokens == helped.tokens == unhelped.tokens
+    assert helped.finished.passes < unhelped.finished.passes
+
+
+def test_concurrent_requests_share_passes_and_get_their_own_outputs(stock):
+    engine, prompts = engine_of(stock, drafts=False), [PROMPT[i:] for i in range(6)]
+    sizes, run = [], engine.runner.run
+    engine.runner.run = lambda segments: (sizes.append(len(segments)), run(segments))[1]
+
+    async def main():
+        return await asyncio.gather(
+            *(collect(engine, p, 20 + 3 * i) for i, p in enumerate(prompts))
+        )
+
+    for i, result in enumerate(asyncio.run(main())):
+        assert result.tokens == stock_greedy(stock, prompts[i], 20 + 3 * i)
+    assert max(sizes) > 1 and len(sizes) < 100
+
+
+def test_closing_a_stream_stops_its_decoding(llama):
+    engine = engine_of(llama, drafts=False)
+
+    async def main():
+        updates = engine.generate(Request(PROMPT, 2000, LETTERS))
+        while not isinstance(await anext(updates), Decoded):
+            pass
+        [job] = engine._jobs
+        await updates.aclose()
+        await collect(engine, PROMPT, 3)
+        return job
+
+    assert len(asyncio.run(main()).output) < 1000
+    assert not engine._jobs
+
+
+def test_a_failed_pass_ends_its_request_and_not_the_engine(llama):
+    engine = engine_of(llama)
+    with pytest.raises(IndexError):
+        generate(engine, [1, 99999])
+    assert generate(engine, PROMPT, 5).tokens == stock_greedy(llama, PROMPT, 5)
+
+
+def test_bad_requests_are_refused(llama):
+    engine = engine_of(llama)
+    with pytest.raises(ContextOverflow, match="16,384"):
+        generate(engine, PROMPT, 16384)
+    with pytest.raises(ModelError, match="grammar"):
+        generate(engine, PROMPT, 5, "start: undefined")

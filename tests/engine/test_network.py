@@ -1,0 +1,100 @@
+import random
+
+import pytest
+import torch
+
+from agent_runtime.engine import attention
+from agent_runtime.engine.architecture import Architecture
+from agent_runtime.engine.pages import Page, Segment, Sequence
+from agent_runtime.errors import ModelError
+from tests.engine.support import PAGE, VOCABULARY, network_of, runner_of, stock_logits
+from tests.real_parts import random_model
+
+_LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+_ORIGINAL = {"original_max_position_embeddings": 4096, "rope_theta": 1e4}
+FAMILIES = [
+    ("llama", {"num_key_value_heads": 4}),
+    ("llama", {"rope_parameters": _LLAMA3 | _ORIGINAL, "attention_bias": True, "mlp_bias": True}),
+    ("mistral", {"sliding_window": 21}),
+    ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
+    ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0} | _ORIGINAL}),
+    ("smollm3", {"no_rope_layer_interval": 2}),
+    ("qwen3_5_text", {}),
+]
+
+
+def assert_matches(logits, expected):
+    torch.testing.assert_close(logits, expected, atol=3e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "settings"), FAMILIES)
+def test_equals_the_stock_pass_under_batching_rollback_and_prefix_reuse(kind, settings):
+    stock = random_model(kind, VOCABULARY, **settings)
+    runner, rng = runner_of(stock), random.Random(1)
+    cache, finished, live, reused = runner.cache, [[]], [], 0
+    for _ in range(30):
+        if len(live) < 3:
+            earlier = rng.choice(finished)
+            start = earlier[: rng.choice([len(earlier), rng.randint(0, len(earlier))])]
+            sequence = cache.open([*start, 0])
+            assert cache.settle(sequence)
+            reused += sequence.length
+            live.append((sequence, start[: sequence.length]))
+        segments = []
+        for sequence, _ in live:
+            tokens = rng.choices(range(1, VOCABULARY), k=rng.choice([1, 2, 7, 20, 70]))
+            segments.append(Segment(sequence, tokens, list(range(len(tokens)))))
+        rows = runner.run(segments).split([len(segment.tokens) for segment in segments])
+        for (sequence, read), segment, logits in zip(list(live), segments, rows, strict=True):
+            assert_matches(logits, stock_logits(stock, read + segment.tokens)[len(read) :])
+            kept = segment.tokens[: rng.randint(1, len(segment.tokens))]
+            sequence.commit(kept)
+            read += kept
+            if rng.random() < 0.3:
+                live.remove((sequence, read))
+                cache.close(sequence)
+                finished.append(read)
+    assert reused > 100
+
+
+def run_alone(network, tokens):
+    pages = [Page(kv=network.page.allocate()) for _ in range(len(tokens) // PAGE + 1)]
+    return network.forward([Segment(Sequence(PAGE, pages), tokens, list(range(len(tokens))))])
+
+
+def test_long_contexts_are_attended_in_slices(stock, monkeypatch):
+    monkeypatch.setattr(attention, "_MAX_SCORES", 1000)
+    tokens = list(range(70))
+    assert_matches(run_alone(network_of(stock), tokens), stock_logits(stock, tokens))
+
+
+def test_recorded_passes_pad_their_rows_and_reuse_their_buffers(stock):
+    replays = []
+
+    def record(work):  # As a CUDA graph does: the same buffers in, the same buffer out.
+        output = work()
+        return lambda: replays.append(output.copy_(work())), output
+
+    network = network_of(stock, record=record)
+    for tokens in ([1, 2, 3, 4], [9, 8, 7], [5], list(range(70))):
+        assert_matches(run_alone(network, tokens), stock_logits(stock, tokens))
+    assert len(replays) == 3 * 2 * stock.config.num_hidden_layers
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "named"),
+    [
+        ("gpt2", {}, "gpt2"),
+        (
+            "llama",
+            {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
+            "dynamic",
+        ),
+        ("llama", {"quantization_config": {"quant_method": "awq"}}, "already quantised"),
+    ],
+)
+def test_other_architectures_are_refused_by_name(kind, settings, named):
+    from transformers import AutoConfig
+
+    with pytest.raises(ModelError, match=named):
+        Architecture(AutoConfig.for_model(kind, **settings))
