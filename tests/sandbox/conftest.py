@@ -3,7 +3,7 @@ import os
 import pytest
 
 from agent_runtime.sandbox import ALL_TOOLS, Sandbox
-from tests.docker_support import docker_engine, docker_marker, missing, require  # noqa: F401
+from tests.docker_support import missing, require
 
 DOCKER = pytest.param("docker", marks=pytest.mark.docker)
 SHELL_ONLY = pytest.param("shell-only", marks=pytest.mark.docker)
