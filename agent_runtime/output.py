@@ -24,7 +24,7 @@ def output_for(kind: Any) -> Output:
     if kind is None or kind is str:
         return Output()
     if type(kind).__module__.startswith("outlines."):
-        return _from_outlines(kind)
+        return _compiled(_from_outlines(kind))
     if isinstance(kind, dict):
         return _from_schema(kind)
     try:
@@ -55,6 +55,22 @@ def _from_schema(schema: dict[str, Any]) -> Output:
         return value
 
     return _json(schema, read)
+
+
+def _compiled(output: Output) -> Output:
+    """A pattern or grammar has no check after decoding to fall back on, so it must compile."""
+    from llguidance import LLMatcher
+
+    from agent_runtime.models.dialects.lark import Lark
+    from agent_runtime.models.turn_grammar import answer_rule
+
+    assert output.format
+    lark = Lark({})
+    source = lark.source(answer_rule(output.format, lark))
+    failed, messages = LLMatcher.validate_grammar_with_warnings(source)
+    if failed:
+        raise ConfigError(f"output_type cannot be decoded. Simplify it: {messages[0][:300]}")
+    return output
 
 
 def _from_outlines(term: Any) -> Output:

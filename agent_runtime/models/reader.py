@@ -15,6 +15,7 @@ class Reader:
     def __init__(self, dialect: Dialect, rules: Rules, thought: Thought, listen: Listener) -> None:
         self._dialect, self._rules, self._thought, self._listen = dialect, rules, thought, listen
         self._tools = {tool.name: tool for tool in rules.tools}
+        self._openers = dialect.openers(rules)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unread = ""
         self._calling = False
@@ -43,22 +44,25 @@ class Reader:
             self._say(len(self._unread))
 
     def _thinking(self) -> bool:
+        marks = self._dialect.thought
         if self._thought == "optional":
-            if "<think>".startswith(self._unread):
+            if marks.start.startswith(self._unread):
                 return True
-            self._thought = "open" if self._unread.startswith("<think>") else "none"
+            self._thought = "open" if self._unread.startswith(marks.start) else "none"
         if self._thought == "open":
-            _, ended, rest = self._unread.partition("</think>\n\n")
+            _, ended, rest = self._unread.partition(marks.end + marks.gap)
             if ended:
                 self._thought, self._unread = "none", rest
         return self._thought == "open"
 
     def _read_text(self) -> None:
         opener, unread = self._dialect.opener, self._unread
-        if not self._tools or (
-            self._rules.answer and (self.text or not opener.startswith(unread[: len(opener)]))
-        ):
+        if not self._tools:
             self._say(len(unread))
+        elif self._rules.answer or self._dialect.after_text is None:  # Calls come first or never.
+            self._calling = not self.text and unread.startswith(tuple(self._openers))
+            may_call = not self.text and any(o.startswith(unread) for o in self._openers)
+            self._say(0 if self._calling or may_call else len(unread))
         elif opener in unread:
             self._say(unread.index(opener))
             self._calling = True

@@ -1,5 +1,6 @@
 """A prompt as tokens. Each message is encoded once, so a prompt that grows keeps its prefix."""
 
+import re
 from dataclasses import dataclass
 from itertools import groupby
 from weakref import WeakKeyDictionary
@@ -7,8 +8,10 @@ from weakref import WeakKeyDictionary
 import jinja2
 
 from agent_runtime.engine.cache import common_prefix
+from agent_runtime.errors import ConfigError
 from agent_runtime.messages import Message, Prompt, Reply, Results, ToolSpec
 from agent_runtime.models.dialects.dialect import Dialect
+from agent_runtime.models.turn_grammar import Thought
 from agent_runtime.models.vocabulary import PLACEHOLDER, Chat, Vocabulary
 
 
@@ -28,6 +31,15 @@ class Transcript:
             self._has_system_role = PLACEHOLDER in vocabulary.render(chat)
         except jinja2.TemplateError:
             self._has_system_role = False
+        if think and dialect.thought.start not in vocabulary.template:
+            raise ConfigError("This model's chat template has no thinking mode. Leave think off.")
+
+    def thought(self, tokens: list[int]) -> Thought:
+        """Whether a thought comes first in the reply that follows `tokens`."""
+        marks, tail = self._dialect.thought, self._vocabulary.guide.decode_str(tokens[-8:])
+        if re.search(rf"{re.escape(marks.start)}\w*\s*$", tail):
+            return "open"
+        return "optional" if self._think and not tail.rstrip().endswith(marks.end) else "none"
 
     def count_tool(self, tool: ToolSpec) -> int:
         return len(self._vocabulary.encode(self._dialect.write_tool(tool))) + 1
@@ -38,10 +50,10 @@ class Transcript:
         for _, run in groupby(prompt.messages, lambda message: isinstance(message, Reply)):
             *earlier, last = group = list(run)
             # All else that the tokens of this group depend on.
-            setting = (earlier, None if tokens else (prompt.instructions, prompt.tools))
+            setting = (earlier, tokens[-8:] or (prompt.instructions, prompt.tools))
             known = self._known.get(last)
             if known is None or known[0] != setting:
-                fresh = (self._later(group), 0) if tokens else self._opening(prompt, group)
+                fresh = (self._later(group, tokens), 0) if tokens else self._opening(prompt, group)
                 known = self._known[last] = (setting, *fresh)
             preamble += known[2]
             tokens += known[1]
@@ -60,18 +72,21 @@ class Transcript:
         tokens = encode(self._chat(group))
         return tokens, common_prefix(tokens, encode([{"role": "user", "content": PLACEHOLDER}]))
 
-    def _later(self, group: list[Message]) -> list[int]:
-        vocabulary, reply = self._vocabulary, group[-1]
-        if not isinstance(reply, Reply):
-            return vocabulary.encode(
-                vocabulary.render_after_reply(self._chat(group), think=self._think)
-            )
+    def _later(self, group: list[Message], before: list[int]) -> list[int]:
+        vocabulary = self._vocabulary
+        if replies := [message for message in group if isinstance(message, Reply)]:
+            return [token for reply in replies for token in self._reply(reply, before)]
+        text = vocabulary.render_after_reply(self._chat(group), think=self._think)
+        return vocabulary.encode(self._dialect.after_calls(text))
+
+    def _reply(self, reply: Reply, before: list[int]) -> list[int]:
+        vocabulary, marks = self._vocabulary, self._dialect.thought
         if reply.tokens and reply.tokens[0] == vocabulary.id:
             return reply.tokens[1]
-        calls = [
-            (vocabulary.quote(call.name), vocabulary.quote(call.arguments)) for call in reply.calls
-        ]
-        return vocabulary.encode(self._dialect.write_reply(vocabulary.quote(reply.text), calls))
+        calls = vocabulary.quote([(call.name, call.arguments) for call in reply.calls])
+        text = self._dialect.write_reply(vocabulary.quote(reply.text), calls)
+        closing = f"\n{marks.end}{marks.gap}" if self.thought(before) == "open" else ""
+        return vocabulary.encode(closing + text)
 
     def _chat(self, group: list[Message]) -> Chat:
         chat: Chat = []

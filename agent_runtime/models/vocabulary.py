@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from llguidance import LLTokenizer
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, normalizers
 
 from agent_runtime.errors import ModelError
 
@@ -26,32 +26,34 @@ class Vocabulary:
         if not self._stock.chat_template:
             raise ModelError(f"{folder} has no chat template. Use a chat or instruct model.")
         self.template: str = self._stock.get_chat_template(tools=[])
-        spec = json.loads(self._stock.backend_tokenizer.to_str()) | {
-            "padding": None,
-            "truncation": None,
-        }
-        stock_json = json.dumps(spec)
-        self.id = hashlib.sha256(json.dumps(spec["model"]["vocab"]).encode()).hexdigest()[:16]
-        controls = [
-            t for t in spec["added_tokens"] if t["special"] or re.fullmatch(r"<.+>", t["content"])
-        ]
-        for token in controls:
-            token["normalized"] = False
+        self._tokenizer: Tokenizer = self._stock.backend_tokenizer
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        added = self._tokenizer.get_added_tokens_decoder().items()
+        controls = {i: t for i, t in added if t.special or re.fullmatch(r"<.+>", t.content)}
+        self.controls: dict[str, int] = {t.content: i for i, t in controls.items()}
+        self._tokenizer.add_special_tokens(
+            [
+                AddedToken(t.content, lstrip=t.lstrip, rstrip=t.rstrip, special=True)
+                for t in controls.values()
+                if t.normalized or not t.special
+            ]
+        )
+        # Only the small head of the tokenizer's JSON is parsed: the model is many megabytes.
+        head, _, model = self._tokenizer.to_str().partition(',"model":{')
+        self.id = hashlib.sha256(model.encode()).hexdigest()[:16]
+        head = json.dumps(self._for_guide(json.loads(head + "}")))
+        spec = head[:-1] + ',"model":{' + model
         # Control tokens are found first, and only then is the break taken out of the rest.
-        mend = {"type": "Replace", "pattern": {"String": _BREAK}, "content": ""}
-        spec["normalizer"] = {
-            "type": "Sequence",
-            "normalizers": [mend, *filter(None, [spec["normalizer"]])],
-        }
-        self._tokenizer = Tokenizer.from_str(json.dumps(spec))
-        self.controls: dict[str, int] = {t["content"]: t["id"] for t in controls}
+        steps = [normalizers.Replace(_BREAK, ""), self._tokenizer.normalizer]
+        self._tokenizer.normalizer = normalizers.Sequence([s for s in steps if s is not None])
         self._spelled = re.compile(
             f"(?={'|'.join(map(re.escape, self.controls)) or '(?!)'})(.)", re.DOTALL
         )
 
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
         size = max(config.vocab_size, self._tokenizer.get_vocab_size())
-        self.guide = LLTokenizer(stock_json, n_vocab=size, eos_token=self._end_tokens())
+        self.guide = LLTokenizer(spec, n_vocab=size, eos_token=self._end_tokens(folder))
 
     def quote(self, value: Any) -> Any:
         """`value`, with its strings made unable to spell a control token."""
@@ -74,16 +76,33 @@ class Vocabulary:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=think,
+            **({"reasoning_effort": "high"} if think and "[THINK]" in self.template else {}),
         )
-        return text
+        return text.replace(ascii(_BREAK)[1:-1], _BREAK)  # Some templates write tools by `repr`.
 
     def render_after_reply(self, chat: Chat, *, think: bool = False) -> str:
         """The same, from where an earlier reply's own text ends."""
         earlier = [{"role": "user", "content": "."}, {"role": "assistant", "content": PLACEHOLDER}]
         return self.render([*earlier, *chat], think=think).partition(PLACEHOLDER)[2]
 
-    def _end_tokens(self) -> list[int]:
+    def _for_guide(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """Makes forced text that spells a control token plain text. Or else the grammar fails.
+
+        A token is now looked for as the normalizer leaves it: with a break as its first character.
+        """
+        for token in spec["added_tokens"]:
+            token["normalized"] |= token["special"]
+        whole = rf"\A(?=(?:{'|'.join(map(re.escape, self.controls))})\z)."
+        steps = [{"type": "Replace", "pattern": {"Regex": whole}, "content": _BREAK}]
+        if own := spec["normalizer"]:  # Unicode's normal forms would change the forced bytes.
+            steps += [s for s in own.get("normalizers", [own]) if not s["type"].startswith("NF")]
+        return spec | {"normalizer": {"type": "Sequence", "normalizers": steps}}
+
+    def _end_tokens(self, folder: Path) -> list[int]:
         after = self.encode(self.render_after_reply([{"role": "user", "content": "."}]).lstrip())
         closing = [token for token in after[:1] if token in self.controls.values()]
-        ends = [*closing, self._stock.eos_token_id]
+        # Llama and Gemma end a turn of calls with a token of its own, which only this file names.
+        file = folder / "generation_config.json"
+        stops = json.loads(file.read_bytes()).get("eos_token_id") if file.exists() else None
+        ends = [*closing, self._stock.eos_token_id, *(stops if isinstance(stops, list) else [])]
         return list(dict.fromkeys(token for token in ends if token is not None))

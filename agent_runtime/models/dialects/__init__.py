@@ -2,12 +2,17 @@
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.dialects.dialect import Dialect
+from agent_runtime.models.dialects.gemma4 import Gemma4
 from agent_runtime.models.dialects.generic import Generic
 from agent_runtime.models.dialects.hermes import Hermes
+from agent_runtime.models.dialects.llama3 import Llama3
+from agent_runtime.models.dialects.mistral import Mistral
 from agent_runtime.models.dialects.qwen35 import Qwen35
 from agent_runtime.models.dialects.smollm2 import SmolLM2
 
-DIALECTS: dict[str, Dialect] = {d.name: d for d in (Qwen35(), Hermes(), SmolLM2(), Generic())}
+DIALECTS: dict[str, Dialect] = {
+    d.name: d for d in (Qwen35(), Hermes(), Llama3(), Mistral(), Gemma4(), SmolLM2(), Generic())
+}
 
 
 def pick_dialect(name: str | None, template: str) -> Dialect:

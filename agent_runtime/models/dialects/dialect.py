@@ -2,7 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from agent_runtime.messages import Call, ToolSpec
@@ -17,12 +18,31 @@ def dumps(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def name_at(text: str, at: int, names: Iterable[str], then: str) -> str | None:
+    """The longest of `names` that stands at `at`, followed by `then`."""
+    return max((n for n in names if text.startswith(n + then, at)), key=len, default=None)
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What stands around a thought."""
+
+    start: str
+    end: str
+    gap: str = ""
+
+
 class Dialect(ABC):
     """By default, the model's chat template writes the tools and the results."""
 
     name: str
     opener = "<tool_call>"
     """The text or token that starts a turn's calls."""
+    after_text: str | None = ""
+    """What parts a turn's text from its calls. None if a turn never has both."""
+    thought = Marks("<think>", "</think>", "\n\n")
+    call_bias = 0.0
+    """Added to the logit of starting a turn with a call, for a family too keen or too shy."""
     refusals: tuple[str, ...] = ()
     """Stock replies that mean only that no tool fits."""
 
@@ -43,8 +63,23 @@ class Dialect(ABC):
     def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
         """The first whole call in `text`, which the grammar wrote, and where it ends."""
 
+    def openers(self, rules: Rules) -> list[str]:
+        """The texts by which the reader knows that calls have begun."""
+        return [self.opener]
+
+    def opener_rule(self, lark: Lark, rules: Rules) -> str:
+        return lark.tag(self.opener)
+
     def write_reply(self, text: str, calls: Calls) -> str:
-        return text + self.write_calls(calls) if calls else text
+        if not calls:
+            return text
+        if self.after_text is None or not text.strip():
+            return self.write_calls(calls)
+        return text.removesuffix(self.after_text) + self.after_text + self.write_calls(calls)
+
+    def after_calls(self, rendered: str) -> str:
+        """The rendered `results`, less any calls that they had to repeat for the template."""
+        return rendered
 
     def describe(self, tool: ToolSpec) -> dict[str, Any]:
         spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}

@@ -11,6 +11,7 @@ from agent_runtime.models.model import Rules
 
 class Hermes(Dialect):
     name = "hermes"
+    after_text = "\n"
 
     def recognises(self, template: str) -> bool:
         return "<tool_call>" in template and "<args-json-object>" in template

@@ -6,8 +6,9 @@ from typing import Any
 
 from agent_runtime.messages import Call, ToolSpec
 from agent_runtime.models.dialects.dialect import dumps
-from agent_runtime.models.dialects.lark import Lark, literal
+from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.dialects.parameters import Parameters
+from agent_runtime.models.dialects.scalars import literal
 
 _DECODER = json.JSONDecoder()
 
@@ -16,17 +17,22 @@ def write_call(name: str, arguments: dict[str, Any], key: str = "arguments") -> 
     return dumps({"name": name, key: arguments})
 
 
-def call_rule(lark: Lark, tools: Sequence[ToolSpec], key: str = "arguments") -> str:
+def call_rule(lark: Lark, tools: Sequence[ToolSpec]) -> str:
     options = []
     for tool in tools:
-        head = literal(f'{dumps(tool.name)}, "{key}": ')
+        head = literal(f'{dumps(tool.name)}, "arguments": ')
         options.append(f"{head} {lark.json_object(Parameters(tool.parameters))}")
     return lark.rule(f"""{literal('{"name": ')} ({" | ".join(options)}) "}}" """)
 
 
 def read_call(text: str, key: str = "arguments") -> tuple[Call, int] | None:
+    found = read_object(text, 0)
+    return (Call(found[0]["name"], found[0][key]), found[1]) if found else None
+
+
+def read_object(text: str, start: int) -> tuple[dict[str, Any], int] | None:
+    """The first object from `start` on and where it ends, if it is whole."""
     try:
-        found, end = _DECODER.raw_decode(text, text.index("{"))
+        return _DECODER.raw_decode(text, text.index("{", start))
     except (ValueError, RecursionError):
         return None
-    return Call(found["name"], found[key]), end

@@ -4,7 +4,7 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from agent_runtime.models.dialects.parameters import Schema, resolve
 
@@ -24,7 +24,9 @@ _BOUNDS = {
     *("minLength", "maxLength", "minItems", "maxItems"),
 }
 _FORMS = {"pattern", "format", "patternProperties", "minProperties", "maxProperties"}
-_MAX_UNROLLED_ITEMS = 256
+MAX_UNROLLED_ITEMS = 256
+BYTES = LLTokenizer("byte")
+"""A vocabulary of single bytes, to try a grammar without a model."""
 
 
 def compilable(schema: Schema, root: Schema) -> str:
@@ -37,8 +39,10 @@ def compilable(schema: Schema, root: Schema) -> str:
 
 
 @lru_cache(maxsize=4096)
-def compiles(lark: str) -> bool:
-    return not LLMatcher.validate_grammar_with_warnings(lark)[0]
+def compiles(lark: str, fuel: int | None = None) -> bool:
+    """It builds a matcher, since mere validation passes a grammar that is too costly to start."""
+    source, limits = lark.encode(errors="replace").decode(), LLParserLimits(initial_lexer_fuel=fuel)
+    return not LLMatcher(BYTES, source, log_level=0, limits=limits).is_error()
 
 
 def _adapt(schema: Schema, root: Schema, keywords: set[str]) -> Schema:
@@ -51,7 +55,7 @@ def _adapt(schema: Schema, root: Schema, keywords: set[str]) -> Schema:
         if not isinstance(node, dict):
             return node
         kept = {key: value for key, value in node.items() if key in keywords}
-        if kept.get("maxItems", 0) > _MAX_UNROLLED_ITEMS:
+        if kept.get("maxItems", 0) > MAX_UNROLLED_ITEMS:
             del kept["maxItems"]
         combined = any(key in node for key in ("allOf", "anyOf", "oneOf", "$ref"))
         for key in kept.keys() & _BY_NAME:
@@ -59,7 +63,8 @@ def _adapt(schema: Schema, root: Schema, keywords: set[str]) -> Schema:
         for key in kept.keys() & _NESTED:
             merged = key == "allOf" or (key.endswith("Of") and "properties" in node)
             kept[key] = adapt(kept[key], closed=not merged)
-        if closed and not combined and kept.get("properties"):
+        named = kept.get("properties")
+        if closed and not combined and named and named.keys() >= set(kept.get("required", ())):
             kept.setdefault("additionalProperties", False)  # Or the model may make up names.
         if pointer := kept.pop("$ref", None):
             if pointer not in names:

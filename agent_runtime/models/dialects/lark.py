@@ -1,26 +1,18 @@
 """Builds grammars in llguidance's Lark syntax."""
 
 import json
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from agent_runtime.models.dialects.json_schema import compilable
-from agent_runtime.models.dialects.parameters import Parameters, Schema, as_dict
+from agent_runtime.models.dialects.json_schema import MAX_UNROLLED_ITEMS, compilable, compiles
+from agent_runtime.models.dialects.parameters import Parameters, Schema, as_dict, branches
+from agent_runtime.models.dialects.scalars import ANYTHING, bounded_number, literal
 
-ANYTHING = "/(?s:.*)/"
 # A rule's parameter has 64 bits. Names past these follow in their declared order.
 _FREE_NAMES = 64
+# All terminals of a grammar share one budget of work, which no single tool may use up.
+_TERMINAL_FUEL = 200_000
 _NOTES = {"type", "description", "title", "default", "examples", "$schema", "$defs", "definitions"}
-
-
-def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def regex(pattern: str) -> str:
-    escaped = re.sub(r"(\\.)|/", lambda match: match[1] or r"\/", pattern, flags=re.DOTALL)
-    return "/" + escaped.replace("\n", r"\n") + "/"
 
 
 class Lark:
@@ -32,10 +24,15 @@ class Lark:
         self._lines: list[str] = []
 
     def source(self, start: str) -> str:
-        return "\n".join([f"start: {start}", *self._lines])
+        text = "\n".join([f"start: {start}", *self._lines])
+        return text.encode(errors="replace").decode()  # llguidance refuses lone surrogates.
 
     def rule(self, body: str) -> str:
         return self._define("r{}", "", body)
+
+    def named(self, name: str, body: str) -> str:
+        """A rule that can refer to itself."""
+        return self._define(name, "", body)
 
     def terminal(self, body: str) -> str:
         return self._define("T{}", "", body)
@@ -48,12 +45,26 @@ class Lark:
         """A control token if the vocabulary has it, and else its spelling."""
         return f"<[{self._controls[text]}]>" if text in self._controls else literal(text)
 
-    def up_to(self, tag: str) -> str:
-        """Any text, then the first `tag`."""
-        if tag not in self._controls:
-            return self.shortest(f"{ANYTHING} {literal(tag)}")
-        text = self.terminal(f"/(?s:.+)/ & ~({ANYTHING} {literal(tag)} {ANYTHING})")
-        return self.rule(f"{text}? {self.tag(tag)}")
+    def up_to(self, tag: str, forms: Sequence[str] = ()) -> str:
+        """Text, then the first `tag`. It takes the first of `forms` that compiles, if any does."""
+        spelt = f"{ANYTHING} {literal(tag)}"
+        if tag in self._controls:
+            loose = f"{ANYTHING} & ~({spelt} {ANYTHING})"
+            text = _first([f"({form}) & {loose}" for form in forms], loose)
+            return self.rule(f"{self.terminal(text)} {self.tag(tag)}")
+        # A tag that comes too early for the form must not pass as part of the text.
+        strict = [f"(({form}) {literal(tag)}) & ~({spelt} /(?s:.+)/)" for form in forms]
+        return self.shortest(_first(strict, spelt))
+
+    def array(self, item: str, separator: str, schema: Schema) -> str:
+        least = min(int(schema.get("minItems", 0)), MAX_UNROLLED_ITEMS)
+        most = int(schema.get("maxItems", MAX_UNROLLED_ITEMS + 1))
+        more = f"({literal(separator)} {item})"
+        if most > MAX_UNROLLED_ITEMS:
+            more += f"{{{least - 1},}}" if least > 1 else "*"
+        else:
+            more = f"{more}{{{max(min(least, most) - 1, 0)},{most - 1}}}" if most > 1 else ""
+        return self.rule(f'"[" ({item} {more}){"" if least else "?"} "]"' if most else '"[" "]"')
 
     def repeat(self, item: str, separator: str, most: int) -> str:
         return self.rule(f"{item} ({separator} {item}){{0,{most - 1}}}" if most > 1 else item)
@@ -115,12 +126,17 @@ class Lark:
 
     def json_value(self, schema: Any, root: Schema) -> str:
         schema = as_dict(schema)
-        keywords = schema.keys() - _NOTES
         if _is_record(schema):
             return self.json_object(Parameters(schema, root))
-        if schema.get("type") == "array" and keywords == {"items"} and _is_record(schema["items"]):
-            item = self.json_value(schema["items"], root)
-            return self.rule(f'"[" ({item} (", " {item})*)? "]"')
+        if _is_list(schema):
+            return self.array(self.json_value(schema["items"], root), ", ", schema)
+        if numbers := _numbers(schema):
+            return self.rule(
+                " | ".join(
+                    self.terminal(number) if number else self.json_value(branch, root)
+                    for branch, number in numbers
+                )
+            )
         return self.rule(f"%json {compilable(schema, root)}")
 
     def _define(self, pattern: str, options: str, body: str) -> str:
@@ -131,7 +147,33 @@ class Lark:
         return self._names[key]
 
 
+def _first(terminals: list[str], fallback: str) -> str:
+    cheap = (body for body in terminals if compiles(f"start: T\nT: {body}", _TERMINAL_FUEL))
+    return next(cheap, fallback)
+
+
 def _is_record(schema: Any) -> bool:
     schema = as_dict(schema)
     plain = schema.keys() - _NOTES <= {"properties", "required", "additionalProperties"}
     return plain and schema.get("type") == "object" and bool(schema.get("properties"))
+
+
+def _is_list(schema: Schema) -> bool:
+    """Whether it is an array of values that are built here, and not left to llguidance."""
+    plain = schema.keys() - _NOTES <= {"items", "minItems", "maxItems"}
+    items = as_dict(schema.get("items"))
+    if not (plain and schema.get("type") == "array"):
+        return False
+    return _has_numbers(items) or (_is_record(items) and schema.keys() - _NOTES == {"items"})
+
+
+def _has_numbers(schema: Schema) -> bool:
+    parts = schema["properties"].values() if _is_record(schema) else [schema.get("items")]
+    return bool(_numbers(schema)) or any(_has_numbers(p) for p in parts if isinstance(p, dict))
+
+
+def _numbers(schema: Schema) -> list[tuple[Schema, str | None]]:
+    """The branches and their terminals, if it is a bounded number or a union of one with words."""
+    found = [(branch, bounded_number(branch)) for branch in branches(schema, {})]
+    plain = all(number or b.get("type") in ("null", "boolean", "string") for b, number in found)
+    return found if plain and any(number for _, number in found) else []

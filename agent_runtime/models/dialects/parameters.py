@@ -42,6 +42,18 @@ def branches(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
     return [found | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [found]
 
 
+def kind(branch: Schema) -> str | None:
+    """A branch's type, stated or implied."""
+    implied = "object" if "properties" in branch else "array" if "items" in branch else None
+    stated: str | None = branch.get("type")
+    return stated or implied
+
+
+def constants(branch: Schema) -> list[Any]:
+    """The only values that a branch allows, if it lists them."""
+    return [branch["const"]] if "const" in branch else branch.get("enum", [])
+
+
 class Parameters:
     """Combinators are flattened, to their loosest reading. jsonschema checks the rest later."""
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from agent_runtime.messages import Call, ToolSpec
 from agent_runtime.models.dialects.dialect import Calls, Dialect, dumps
-from agent_runtime.models.dialects.json_schema import compiles
-from agent_runtime.models.dialects.lark import ANYTHING, Lark, literal, regex
-from agent_runtime.models.dialects.parameters import Parameters, Schema, branches
+from agent_runtime.models.dialects.lark import Lark
+from agent_runtime.models.dialects.parameters import Parameters, Schema, branches, constants, kind
+from agent_runtime.models.dialects.scalars import literal, raw_string
 from agent_runtime.models.model import Rules
 
 _END = "\n</parameter>\n"
 _FUNCTION = re.compile(r"<function=(.*)>\n")
-_PARAMETER = re.compile(r"<parameter=(.*)>\n((?s:.*?))\n</parameter>\n")
+_PARAMETER = re.compile(r"<parameter=((?s:.*?))>\n((?s:.*?))\n</parameter>\n")
 _WORDS = {"True": True, "true": True, "False": False, "false": False, "None": None, "null": None}
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
@@ -29,6 +29,7 @@ _ONLY_VALUES: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
 
 class Qwen35(Dialect):
     name = "qwen3.5"
+    after_text = "\n\n"
 
     def recognises(self, template: str) -> bool:
         return "<function=" in template and "<parameter=" in template
@@ -65,10 +66,6 @@ def _write(value: Any) -> str:
     return dumps(value) if isinstance(value, dict | list) else str(value)
 
 
-def _constants(branch: Schema) -> list[Any] | None:
-    return [branch["const"]] if "const" in branch else branch.get("enum")
-
-
 def _arguments(lark: Lark, tool: ToolSpec) -> str:
     parameters = Parameters(tool.parameters)
 
@@ -82,31 +79,15 @@ def _arguments(lark: Lark, tool: ToolSpec) -> str:
 
 def _value(lark: Lark, branch: Schema, root: Schema) -> str:
     """The value and its closing tag."""
-    kind = branch.get("type")
-    constants = _constants(branch) or _ONLY_VALUES.get(str(kind))
-    if constants:
-        texts = [_write(value) for value in constants]
-        texts += [word for word, value in _WORDS.items() if any(value is c for c in constants)]
-        return lark.shortest(f"({' | '.join(map(literal, dict.fromkeys(texts)))}) {literal(_END)}")
-    if kind != "string" and (kind or branch.keys() & {"properties", "items", "allOf"}):
+    if values := constants(branch) or _ONLY_VALUES.get(str(kind(branch))):
+        texts = [_write(value) for value in values]
+        texts += [word for word, meant in _WORDS.items() if any(meant is v for v in values)]
+        # A value that spells the closing tag could not be read back.
+        if texts := [text for text in dict.fromkeys(texts) if _END not in text + "\n"]:
+            return lark.shortest(f"({' | '.join(map(literal, texts))}) {literal(_END)}")
+    if kind(branch) != "string" and (kind(branch) or "allOf" in branch):
         return f"{lark.json_value(branch, root)} {literal(_END)}"
-    least, most = int(branch.get("minLength", 0)), branch.get("maxLength")
-    text = f"/(?s:.{{{least},{'' if most is None else int(most)}}})/"
-    for form in (f"{text} & ({_search(branch['pattern'])})" if "pattern" in branch else text, text):
-        if compiles(f"start: T\nT: {form}"):
-            return lark.shortest(f"({form}) {literal(_END)}")
-    return lark.shortest(f"{ANYTHING} {literal(_END)}")
-
-
-def _search(pattern: str) -> str:
-    """A terminal for strings that hold a match, as JSON Schema reads a pattern."""
-    if (
-        "|" not in re.sub(r"\(.*\)", "", pattern)
-        and pattern.startswith("^")
-        and pattern.endswith("$")
-    ):
-        return regex(pattern[1:-1])
-    return regex(f"(?s:.*)(?:{pattern})(?s:.*)")
+    return lark.up_to(_END, raw_string(branch))
 
 
 def _read(raw: str, options: list[Schema]) -> Any:
@@ -115,10 +96,10 @@ def _read(raw: str, options: list[Schema]) -> Any:
         value = _WORDS[raw] if raw in _WORDS else json.loads(raw, parse_constant=str)
     except (ValueError, RecursionError):
         return raw
-    if any(raw in (_constants(option) or ()) for option in options) or isinstance(value, str):
+    if any(raw in constants(option) for option in options) or isinstance(value, str):
         return raw
     for option in options:
-        kind = option.get("type")
-        if kind is None or type(value) in _TYPES.get(kind, ()):
+        fits = kind(option) is None or type(value) in _TYPES.get(str(kind(option)), ())
+        if fits and value in (constants(option) or [value]):
             return value
     return raw if any(option.get("type") == "string" for option in options) else value
