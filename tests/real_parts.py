@@ -9,6 +9,9 @@ from functools import cache
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+QWEN_TAGS = tuple(
+    f"<{slash}{tag}>" for tag in ("tool_call", "tool_response", "think") for slash in ("", "/")
+)
 
 _SIZES = {
     "hidden_size": 64,
@@ -82,24 +85,37 @@ class Parts:
             return wheel.read(f"trl/chat_templates/{name}.jinja").decode()
 
     @cache  # noqa: B019
-    def folder(self, template, kind="llama", tokens=(), eos=None):
-        """A model folder. Qwen3.5 gets its own vocabulary, and the rest SmolLM2's plus `tokens`."""
+    def folder(self, template, kind="llama", tokens=(), ends=()):
+        """A model folder. Qwen3.5 gets llama.cpp's vocabulary, the rest SmolLM2's plus `tokens`.
+
+        `ends` are the tokens that end a turn, the usual one first.
+        """
         from transformers import AutoTokenizer
 
         if kind == "qwen3_5":
             tokenizer = self._qwen35_tokenizer()
         else:
             tokenizer = AutoTokenizer.from_pretrained(SMALL)
-            tokenizer.add_tokens(list(tokens), special_tokens=bool(eos))
-            tokenizer.eos_token = eos or tokenizer.eos_token
+            tokenizer.add_tokens([*tokens, *ends], special_tokens=bool(ends))
+            tokenizer.eos_token = ends[0] if ends else tokenizer.eos_token
         tokenizer.chat_template = self.template(template)
         folder = self._models / f"{template}-{kind}"
         tokenizer.save_pretrained(folder)
-        random_model(kind, len(tokenizer) + 3).save_pretrained(folder)
+        model = random_model(kind, len(tokenizer) + 3)
+        model.generation_config.eos_token_id = tokenizer.convert_tokens_to_ids(list(ends)) or None
+        model.save_pretrained(folder)
         return folder
 
     def _qwen35_tokenizer(self):
-        from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
+        from tokenizers import (
+            AddedToken,
+            Regex,
+            Tokenizer,
+            decoders,
+            models,
+            normalizers,
+            pre_tokenizers,
+        )
         from transformers import PreTrainedTokenizerFast
 
         file = self._downloads / "ggml-vocab-qwen35.gguf"
@@ -117,6 +133,7 @@ class Parts:
         split = pre_tokenizers.Split(Regex(_QWEN_SPLIT), "isolated")
         as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, as_bytes])
+        tokenizer.normalizer = normalizers.NFC()
         tokenizer.decoder = decoders.ByteLevel()
         added = [
             (word, kind)
@@ -126,6 +143,8 @@ class Parts:
         tokenizer.add_tokens(
             [AddedToken(w, special=k == control, normalized=False) for w, k in added]
         )
+        # The file lacks these. Qwen adds them as tokens that are not special.
+        tokenizer.add_tokens([AddedToken(word, normalized=False) for word in QWEN_TAGS])
         return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>")
 
     def _download(self, requirement):

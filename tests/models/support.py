@@ -1,0 +1,104 @@
+"""Each family's real chat template, with what is needed to drive its grammar by hand."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from llguidance import LLMatcher
+
+from agent_runtime import load_model
+from agent_runtime.messages import Listing
+from agent_runtime.models.dialects import pick_dialect
+from agent_runtime.models.dialects.lark import Lark
+from agent_runtime.models.reader import Reader
+from agent_runtime.models.transcript import Transcript
+from agent_runtime.models.turn_grammar import turn_grammar
+from agent_runtime.models.vocabulary import Vocabulary
+from tests.real_parts import QWEN_TAGS
+
+_LLAMA = ("<|start_header_id|>", "<|end_header_id|>"), ("<|eot_id|>", "<|eom_id|>")
+_MISTRAL_PAIRS = ("INST", "SYSTEM_PROMPT", "AVAILABLE_TOOLS", "TOOL_RESULTS", "THINK")
+_MISTRAL = (
+    ("[TOOL_CALLS]", "[ARGS]", *(f"[{s}{tag}]" for tag in _MISTRAL_PAIRS for s in ("", "/"))),
+    ("</s>",),
+)
+_GEMMA_PAIRS = ("turn", "tool", "tool_call", "tool_response", "channel")
+_GEMMA = (
+    ('<|"|>', "<|think|>", *(t for tag in _GEMMA_PAIRS for t in (f"<|{tag}>", f"<{tag}|>"))),
+    ("<turn|>", "<|tool_response>"),
+)
+# By template: the dialect that it should get, its control tokens, and those that end a turn.
+TEMPLATES = {
+    "smollm2": ("smollm2", (), ()),
+    "gemma3": ("generic", ("<start_of_turn>",), ("<end_of_turn>",)),
+    "qwen2_5": ("hermes", QWEN_TAGS[:2], ()),
+    "qwen3": ("hermes", QWEN_TAGS, ()),
+    "smollm3": ("hermes", QWEN_TAGS, ()),
+    "qwen3_5_nothink": ("qwen3.5", QWEN_TAGS, ()),
+    "llama3_1": ("llama3", *_LLAMA),
+    "mistral_medium_3_5": ("mistral", *_MISTRAL),
+    "gemma4_v5": ("gemma4", *_GEMMA),
+}
+ONE_EACH = [name for name in TEMPLATES if name not in ("qwen2_5", "smollm3")]
+THINKERS = ["qwen3", "smollm3", "qwen3_5_nothink", "mistral_medium_3_5", "gemma4_v5"]
+
+
+def listing(name="f", description="Does it.", /, required=(), extra=(), **properties):
+    schema = {"type": "object", "properties": properties, "required": list(required)}
+    return Listing(name, description, schema | dict(extra))
+
+
+WEATHER = listing(
+    "weather", required=["city"], city={"type": "string"}, days={"type": "integer", "minimum": 0}
+)
+
+
+@dataclass(frozen=True)
+class Family:
+    template: str
+    folder: object
+    vocabulary: Vocabulary
+
+    @property
+    def dialect(self):
+        return pick_dialect(None, self.vocabulary.template)
+
+    def transcript(self, think=False):
+        return Transcript(self.vocabulary, self.dialect, think=think)
+
+    def grammar(self, rules, thought="none"):
+        return turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), thought)
+
+    def write(self, calls, text=""):
+        return self.dialect.write_reply(*self.vocabulary.quote([text, calls]))
+
+    def accepts(self, rules, text, thought="none"):
+        matcher = LLMatcher(self.vocabulary.guide, self.grammar(rules, thought), log_level=0)
+        assert not matcher.is_error(), matcher.get_error()
+        return matcher.consume_tokens(self.vocabulary.encode(text)) and matcher.is_accepting()
+
+    def bytes(self, text):
+        return self.vocabulary.guide.decode_bytes(self.vocabulary.encode(text))
+
+    def read(self, rules, *chunks, thought="none", cut_off=False):
+        reader = Reader(self.dialect, rules, thought, lambda _: None)
+        for chunk in chunks:
+            reader.feed(chunk)
+        reader.finish(cut_off=cut_off)
+        return reader.text, [(call.name, call.arguments) for call in reader.calls]
+
+    def passes(self, rules, calls):
+        """Whether the grammar accepts `calls`. If it does, they must be read back equal."""
+        text = self.write(calls)
+        if accepted := self.accepts(rules, text):
+            assert self.read(rules, self.bytes(text)) == ("", calls)
+        return accepted
+
+    @cache  # noqa: B019
+    def model(self, **options):
+        return load_model(self.folder, quantize=None, device="cpu", **options)
+
+
+@cache
+def family_of(parts, template):
+    folder = parts.folder(template, "llama", *TEMPLATES[template][1:])
+    return Family(template, folder, Vocabulary(folder))
