@@ -4,15 +4,15 @@ import json
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any
 
 from agent_runtime.context.window import Window
+from agent_runtime.errors import ConfigError
 from agent_runtime.events import Emit, Notice, Prefill, Text
 from agent_runtime.messages import Call, Reply, Result, Results, StopReason, Usage, User
 from agent_runtime.models.model import Model, Rules, Turn
 from agent_runtime.output import Output
-from agent_runtime.tools.executor import WAITING, Approver, Executor
+from agent_runtime.tools.executor import Approver, Executor
 from agent_runtime.tools.offer import Offer
 from agent_runtime.tools.tool import CallScope
 
@@ -29,6 +29,7 @@ class Progress:
     step: int = 0
     calls: list[Call] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    waiting: set[str] = field(default_factory=set)
     seen: dict[int, int] = field(default_factory=dict)
     """How often each set of calls and results has come about."""
 
@@ -56,6 +57,7 @@ class Run:
         executor = self._executor(lambda call: decisions[call.id])
         for call in calls:
             if call.id in decisions:
+                self.progress.waiting.remove(call.id)
                 executor.start(replace(call, error=None))
         try:
             await executor.wait()
@@ -65,13 +67,13 @@ class Run:
             self.window.take_back()
             self.window.add(Results(tuple(c for c in calls if c.step == self.progress.step)))
             await executor.cancel()
-        return self._result("approval") if self._pending() else await self._loop()
+        return self._result("approval") if self.progress.waiting else await self._loop()
 
     async def _loop(self) -> Result:
         while self.progress.step < self.max_steps:
             self.progress.step += 1
             turn, calls = await self._step()
-            if self._pending():
+            if self.progress.waiting:
                 return self._result("approval")
             if turn.cut_off:
                 self.emit(
@@ -100,6 +102,8 @@ class Run:
         rules = replace(
             self.rules, tools=tuple(tools.values()), must_call=self.rules.must_call and step == 1
         )
+        if rules.must_call and not rules.tools:
+            raise ConfigError("tool_choice is 'required', but this run has no tool to call.")
         executor = self._executor(self.approve)
 
         def listen(update: Prefill | Text | Call) -> None:
@@ -121,6 +125,7 @@ class Run:
             if executor.calls:
                 self.window.add(Results(tuple(executor.calls)))
                 self.progress.calls += executor.calls
+                self.progress.waiting = executor.waiting
             await executor.cancel()
         return turn, executor.calls
 
@@ -139,13 +144,8 @@ class Run:
         seen[key] = seen.get(key, 0) + 1
         return seen[key]
 
-    def _pending(self) -> list[Call]:
-        latest = takewhile(
-            lambda call: call.step == self.progress.step, reversed(self.progress.calls)
-        )
-        return [call for call in latest if call.error == WAITING][::-1]
-
     def _result(self, reason: StopReason, output: Any = None) -> Result:
         self.progress.usage += self.window.usage
         calls, usage = list(self.progress.calls), self.progress.usage
-        return Result(output, calls, usage, reason, self._pending(), self.scope.session)
+        pending = [call for call in calls if call.id in self.progress.waiting]
+        return Result(output, calls, usage, reason, pending, self.scope.session)

@@ -44,7 +44,8 @@ def main(args: Namespace, terminal: Terminal) -> int:
         terminal.answer(result.output)
     terminal.note(
         f"{seconds:.1f} s, {len(result.calls)} calls, {usage.input_tokens:,} tokens in "
-        f"({usage.cached_tokens:,} cached), {usage.output_tokens:,} out, {usage.forward_passes} passes"
+        f"({usage.cached_tokens:,} cached), {usage.output_tokens:,} out, "
+        f"{usage.forward_passes} passes"
     )
     _save_files(result, args.save_files, terminal)
     for call in result.pending:

@@ -34,7 +34,7 @@ def load_tools(path: Path) -> list[Any]:
 
 
 def _load_file(file: Path) -> list[Any]:
-    """Its `__all__`, or else the public functions and tools that it defines, never imported ones."""
+    """Its `__all__`, or else the public functions and tools that it defines itself."""
     # A name of its own, so that a file called `time.py` replaces no module.
     name = f"_agent_tools_{hashlib.sha256(bytes(file.resolve())).hexdigest()[:12]}"
     loader = SourceFileLoader(name, str(file))

@@ -46,6 +46,7 @@ class Window:
         self._conversation, self._model, self._offer = conversation, model, offer
         self._instructions, self._budget = instructions, budget
         self._priority, self._emit = priority, emit
+        self._extended = False
         self.usage = Usage()
         """Of the summaries."""
 
@@ -86,27 +87,38 @@ class Window:
     async def fit(self) -> Prompt:
         if self._model.count(self.prompt) > self._budget:
             await self._compact()
-            size = self._model.count(self.prompt)
-            self._check_cap(size)
-            if size > self._budget:
-                self._emit(
-                    Notice(
-                        f"The request needs {size:,} tokens, past the budget of "
-                        f"{self._budget:,}. It will be slower."
-                    )
-                )
+            self._check_cap(self._model.count(self.prompt))
         return self.prompt
 
     async def _compact(self) -> None:
         conversation, before = self._conversation, self.prompt
         summary_tokens = min(int(self._budget * _SUMMARY_SHARE), 1024)
         wanted = await self._offer.for_request(conversation.request.text)
+        self._make_room(wanted)
+        if self._model.count(before) <= self._budget:
+            return
         plan = Compaction(conversation, self._offer, wanted, self._count, self._budget)
         cut = plan.cut(summary_tokens)
         if cut:
             folded = before.messages[: len(before.messages) - len(conversation.view) + cut]
             await self._fold(replace(before, messages=folded), summary_tokens)
         plan.apply(cut)
+
+    def _make_room(self, wanted: Sequence[ToolSpec]) -> None:
+        """A request that is past the budget by itself extends it for this run, with room to work."""
+        best = [tool for tool in wanted if not self._offer.is_fixed(tool.name)] or wanted
+        alone = self._count(best[:1], [User(self._conversation.request.text)])
+        if alone > self._budget and not self._extended:
+            self._emit(
+                Notice(
+                    f"The request needs {alone:,} tokens, past the budget of "
+                    f"{self._budget:,}. It will be slower."
+                )
+            )
+            self._budget, self._extended = (
+                min(alone + self._budget // 2, hard_cap(self._model)),
+                True,
+            )
 
     async def _fold(self, old: Prompt, most: int) -> None:
         self._emit(Notice(f"Summarising {len(old.messages)} earlier messages."))

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from agent_runtime.errors import ModelError
-
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_5_text", "smollm3")
 _STATIC_ROPE = ("default", "linear", "llama3", "yarn")
 
@@ -26,21 +24,14 @@ class Architecture:
     config: Any
     """The text model's configuration, from transformers."""
 
-    def __post_init__(self) -> None:
+    @property
+    def is_known(self) -> bool:
+        """Whether the engine's own forward pass runs it."""
         config = self.config
-        if config.model_type not in FAMILIES:
-            unsupported = f"the architecture {config.model_type!r}"
-        elif config.rope_parameters["rope_type"] not in _STATIC_ROPE:
-            unsupported = f"{config.rope_parameters['rope_type']!r} position scaling"
-        elif config.hidden_act != "silu":
-            unsupported = f"the activation {config.hidden_act!r}"
-        elif getattr(config, "quantization_config", None):
-            unsupported = "weights that are already quantised"
-        else:
-            return
-        raise ModelError(
-            f"The engine does not run {unsupported}. It runs the original weights of these "
-            f"architectures: {', '.join(FAMILIES)}."
+        return (
+            config.model_type in FAMILIES
+            and config.rope_parameters["rope_type"] in _STATIC_ROPE
+            and config.hidden_act == "silu"
         )
 
     @property

@@ -10,6 +10,8 @@ from agent_runtime.engine.pages import Segment, Sequence
 from agent_runtime.engine.weights import Weights
 
 _MAX_SCORES = 1 << 26
+_CACHED_SCORES = 1 << 21
+_MANY_ROWS = 64
 
 
 @dataclass
@@ -100,14 +102,29 @@ class Attention:
         window, size, count = self._layer.window, span.sequence.page_size, queries.shape[1]
         first = max(0, span.position - window + 1) // size if window else 0
         grouped = (queries * self._size**-0.5).reshape(self._kv_heads, -1, self._size)
-        scores, values = [], []
-        for index in range(first, last + 1):
-            keys, page_values = self._page(span, index).chunk(2)
-            values.append(page_values)
-            scores.append(torch.bmm(grouped, keys.mT))
-            if (mask := span.mask(index, window, queries)) is not None:
-                scores[-1].view(-1, count, size).add_(mask)
-        shares = (torch.cat(scores, 2) if len(scores) > 1 else scores[0]).softmax(2).split(size, 2)
-        parts = [torch.bmm(share, value) for share, value in zip(shares, values, strict=True)]
-        mixed = torch.stack(parts).sum(0) if len(parts) > 1 else parts[0]
+        pages = [self._page(span, index).chunk(2) for index in range(first, last + 1)]
+        masks = [span.mask(index, window, queries) for index in range(first, last + 1)]
+        if grouped.shape[1] < _MANY_ROWS or len(pages) == 1 or not grouped.is_cpu:
+            mixed = _weigh(grouped, pages, masks)
+        else:
+            # Many rows' scores outgrow the CPU's cache, unless a few heads go at a time.
+            mixed = grouped.new_empty(grouped.shape)
+            step = 2 * max(1, _CACHED_SCORES // (2 * grouped.shape[1] * len(pages) * size))
+            for start in range(0, self._kv_heads, step):
+                some = slice(start, start + step)
+                keys, values = (torch.cat([p[half][some] for p in pages], 1) for half in (0, 1))
+                mixed[some] = _weigh(grouped[some], [(keys, values)], masks)
         return mixed.view(self._heads, count, self._size)
+
+
+def _weigh(queries: Tensor, blocks: list[tuple[Tensor, ...]], masks: list[Tensor | None]) -> Tensor:
+    """Attention over consecutive blocks of keys and values. There is a mask for each page."""
+    parts = [torch.bmm(queries, keys.mT) for keys, _ in blocks]
+    scores = torch.cat(parts, 2) if len(parts) > 1 else parts[0]
+    for page, mask in enumerate(masks):
+        if mask is not None:
+            count, size = mask.shape
+            scores.view(-1, count, len(masks), size)[:, :, page].add_(mask)
+    shares = scores.softmax(2).chunk(len(blocks), 2)
+    parts = [torch.bmm(share, values) for share, (_, values) in zip(shares, blocks, strict=True)]
+    return torch.stack(parts).sum(0) if len(parts) > 1 else parts[0]

@@ -14,6 +14,7 @@ from agent_runtime.engine.options import EngineOptions
 from agent_runtime.engine.pins import PinStore
 from agent_runtime.engine.runner import Runner
 from agent_runtime.engine.spill import Spill
+from agent_runtime.engine.stock import StockNetwork
 
 
 def build_engine(
@@ -30,7 +31,7 @@ def build_engine(
     if budget is None:
         budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 2 << 30
 
-    def runner(network: Network, size: int, spill: Spill) -> Runner:
+    def runner(network: Network | StockNetwork, size: int, spill: Spill) -> Runner:
         reuse = options.prefix_cache
         return Runner(
             network, PageCache(network.page, size, spill, recurrent=network.recurrent, reuse=reuse)

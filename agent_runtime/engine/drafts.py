@@ -13,7 +13,7 @@ from agent_runtime.engine.requests import Forecast, Request
 from agent_runtime.engine.runner import Runner
 
 # A right guess saves this share of a pass: less than all, as the next pass could have drafted too.
-_SAVING = 0.6
+_SAVING = 0.7
 # A draft model is asked only where the context's best guess is less likely than this.
 _SURE = 0.5
 
@@ -80,8 +80,8 @@ class Drafter:
         self, output: list[int], drafted: list[int], grammar: Grammar, saving: float
     ) -> Guess | None:
         text = self._vocabulary.decode_bytes(output + drafted)
-        sources = [look_up(self._context, text), self._forecast(text) if self._forecast else ()]
-        guesses = [guess for source in sources for guess in self._first_tokens(source, grammar)]
+        guesses = list(self._first_tokens(self._forecast(text), grammar)) if self._forecast else []
+        guesses += self._first_tokens(look_up(self._context, text, rivalled=bool(guesses)), grammar)
         found = max(guesses, key=self._chance, default=None)
         chance = self._chance(found) if found else 0.0
         if chance >= _SURE or not self._runners:

@@ -67,6 +67,9 @@ class Job:
         was_prefilling, kept = self.prefilling, len(segment.tokens)
         chosen: list[int] = []
         ended = False
+        if segment.wanted and not self.output:
+            for token, bias in self.request.opening_bias.items():
+                logits[0, token] += bias
         for position, row, step in zip(segment.wanted, logits, [*self._draft, None], strict=False):
             kept = position + 1
             token = self.sampler.choose(row, self.grammar)

@@ -116,12 +116,13 @@ class Int8:
         return bool((result == 127 * self.largest * 256).all())
 
     def encode(self, weight: Tensor) -> dict[str, Tensor]:
-        values, scales = [], []
-        for rows in weight.split(512):  # Blocks that stay in the CPU's cache.
-            rotated = rotate(rows.float())
-            scales.append(rotated.abs().amax(1, keepdim=True).clamp_(min=1e-12) / self.largest)
-            values.append(rotated.div_(scales[-1]).round_().to(torch.int8))
-        return {"weight": torch.cat(values), "scale": torch.cat(scales).flatten()}
+        values, scale = torch.empty(weight.shape, dtype=torch.int8), torch.empty(len(weight), 1)
+        for start in range(0, len(weight), 256):  # Blocks that stay in the CPU's cache.
+            rows = slice(start, start + 256)
+            rotated = rotate(weight[rows].float())
+            scale[rows] = rotated.abs().amax(1, keepdim=True).clamp_(min=1e-12) / self.largest
+            values[rows] = rotated.div_(scale[rows]).round_()
+        return {"weight": values, "scale": scale.flatten()}
 
     def linear(self, part: Part, *, precise: bool = False) -> Linear:
         dtype = torch.float32 if precise else self.dtype
@@ -131,13 +132,10 @@ class Int8:
             x = rotate(x)
             peak = x.abs().amax(1, keepdim=True).clamp_(min=1e-12)
             # The cast truncates, so the extra half makes it round.
-            steps = torch.addcdiv(_CENTRE, x.float(), peak.float(), value=127).to(torch.uint8)
+            steps = x.float().mul_(127 / peak.float()).add_(128.5).to(torch.uint8)
             return product(steps).mul_(peak)
 
         return linear
-
-
-_CENTRE = torch.tensor(128.5)
 
 
 def _int8_product(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Linear:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor
 
 from agent_runtime.engine import weights
-from agent_runtime.engine.architecture import Architecture
+from agent_runtime.engine.architecture import FAMILIES, Architecture
 from agent_runtime.engine.graphs import record_on_cuda
 from agent_runtime.engine.kernels import Float, Kernel, candidates
 from agent_runtime.engine.network import Network
 from agent_runtime.engine.pages import Page, Segment, Sequence
+from agent_runtime.engine.stock import StockNetwork
 from agent_runtime.errors import ConfigError, ModelError
 from agent_runtime.home import state_dir
 
@@ -26,7 +28,7 @@ _ENCODING_VERSION = 1
 
 @dataclass(frozen=True)
 class Loaded:
-    network: Network
+    network: Network | StockNetwork
     fingerprint: str
     """Changes with the weights and the kernel."""
     divergence: float
@@ -56,6 +58,8 @@ def load_network(
     """`probe` is some ordinary text, on which each kernel is compared with the stock model."""
     kernels = candidates(device, quantize)
     checkpoint = _Checkpoint(folder, probe, device)
+    if not checkpoint.model.is_known:
+        return checkpoint.plainly(next(k for k in kernels if isinstance(k, Float) and not k.graphs))
     for kernel in kernels:
         fault = "is missing or overflows on this CPU"
         if kernel.works():
@@ -78,7 +82,9 @@ class _Checkpoint:
 
         self._folder, self._probe, self._device = folder, probe, device
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        self._model = Architecture(config.get_text_config())
+        self.model = Architecture(config.get_text_config())
+        if getattr(config, "quantization_config", None):
+            raise ModelError(f"{folder} is already quantised. Use the model's original weights.")
 
     def from_store(self, kernel: Kernel) -> Loaded | None:
         found = None
@@ -94,21 +100,49 @@ class _Checkpoint:
     def from_stock(self, kernel: Kernel) -> Loaded:
         log.info("Preparing the %s weights", kernel.name)
         state, reference = self._stock
-        encoded = weights.encode(self._model.tensors(state), kernel) | {"reference": reference}
+        encoded = weights.encode(self.model.tensors(state), kernel) | {"reference": reference}
+        source = weights.Weights(kernel, self._device, set(encoded), encoded.pop)
         if kernel.quantised:
-            weights.store(encoded, self._file(kernel), self._fingerprint(kernel))
-        loaded = self._check(weights.Weights(kernel, self._device, set(encoded), encoded.pop))
+            place = self._file(kernel), self._fingerprint(kernel)
+            weights.store(encoded, *place)
+            # Read back, the weights hold on to nothing of the stock model's.
+            source = weights.stored(*place, kernel, self._device) or source
+        del encoded
+        loaded = self._check(source)
         if not loaded.divergence <= kernel.tolerance:
             self._file(kernel).unlink(missing_ok=True)
         return loaded
 
+    def plainly(self, kernel: Float) -> Loaded:
+        name = self.model.config.model_type
+        log.warning(
+            "The %s architecture takes the plain path, in %s, which is slower.", name, kernel.name
+        )
+        model, reference = self._load_stock(kernel.dtype)
+        with suppress(AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            loaded = self._compare(StockNetwork(model, kernel, self._device), reference)
+            if loaded.divergence <= kernel.tolerance:
+                return loaded
+        raise ModelError(
+            f"The engine does not run the architecture {name!r}, whose state it cannot roll back. "
+            f"Use one of {', '.join(FAMILIES)}, or another that has only attention layers."
+        )
+
     @cached_property
     def _stock(self) -> tuple[dict[str, Tensor], Tensor]:
-        """The stock model's weights, mapped from their files, and its logits on the probe."""
+        model, reference = self._load_stock("auto")
+        return model.state_dict(), reference
+
+    def _load_stock(self, dtype: torch.dtype | str) -> tuple[Any, Tensor]:
+        """The stock model, mapped from its files, and its logits on the probe."""
         from transformers import AutoModelForCausalLM
 
         found: Any = AutoModelForCausalLM.from_pretrained(
-            self._folder, dtype="auto", use_safetensors=True, output_loading_info=True
+            self._folder,
+            dtype=dtype,
+            use_safetensors=True,
+            output_loading_info=True,
+            trust_remote_code=False,
         )
         model, info = found
         if missing := sorted(info["missing_keys"]):
@@ -117,18 +151,28 @@ class _Checkpoint:
             )
         with torch.inference_mode():
             logits = model(torch.tensor([self._probe]), use_cache=False).logits[0]
-        return model.state_dict(), logits.contiguous()
+        return model, logits.contiguous()
 
     def _check(self, source: weights.Weights) -> Loaded:
-        expected = source.read("reference").float().log_softmax(1)
+        reference = source.read("reference")
         graphs = isinstance(source.kernel, Float) and source.kernel.graphs
-        network = Network(self._model, source, record_on_cuda if graphs else None)
+        return self._compare(
+            Network(self.model, source, record_on_cuda if graphs else None), reference
+        )
+
+    def _compare(self, network: Network | StockNetwork, reference: Tensor) -> Loaded:
+        """Read the probe as decoding would: a part, a wrong draft that is taken back, the rest."""
         sequence = Sequence(network.page.tokens, [Page(kv=network.page.allocate())])
-        logits = network.forward([Segment(sequence, self._probe, list(range(len(self._probe))))])
-        divergence = (expected.exp() * (expected - logits.cpu().log_softmax(1))).sum(1)
+        half, rows = len(self._probe) // 2, []
+        for tokens, draft in ((self._probe[:half], self._probe[:2]), (self._probe[half:], [])):
+            rows.append(
+                network.forward([Segment(sequence, tokens + draft, [*range(len(tokens))])]).cpu()
+            )
+            sequence.commit(tokens)
+        expected, seen = reference.float().log_softmax(1), torch.cat(rows).log_softmax(1)
         # The first token is an attention sink, whose own prediction is chaotic and never used.
-        mean = float(divergence[1:].mean())
-        return Loaded(network, self._fingerprint(source.kernel), mean)
+        divergence = (expected.exp() * (expected - seen)).sum(1)[1:].mean()
+        return Loaded(network, self._fingerprint(network.kernel), float(divergence))
 
     def _file(self, kernel: Kernel) -> Path:
         place = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:16]

@@ -9,8 +9,11 @@ _CHANCES = {48: 0.9, 24: 0.8, 16: 0.65, 10: 0.5, 6: 0.3, 4: 0.15}
 _AHEAD = 24
 
 
-def look_up(prompt: bytes, output: bytes) -> Iterator[Forecast]:
-    """The longest match, the latest first. Bytes match where tokens would not, as after a quote."""
+def look_up(prompt: bytes, output: bytes, *, rivalled: bool) -> Iterator[Forecast]:
+    """The longest match, the latest first. Bytes match where tokens would not, as after a quote.
+
+    A match is less to be trusted where it is `rivalled` by a forecast that knows the format.
+    """
     found = None
     for length in reversed(_CHANCES):
         if length > len(output):
@@ -21,8 +24,7 @@ def look_up(prompt: bytes, output: bytes) -> Iterator[Forecast]:
             source, at = prompt, prompt.rfind(ending, 0, -1)
         if at < 0:
             break
-        found = Forecast(
-            source[at + length : at + length + _AHEAD], ("lookup", length), _CHANCES[length]
-        )
+        text, chance = source[at + length : at + length + _AHEAD], _CHANCES[length]
+        found = Forecast(text, (length, rivalled), chance / 2 if rivalled else chance)
     if found:
         yield found

@@ -1,7 +1,7 @@
 """What the engine is asked, and what it reports."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -22,6 +22,8 @@ class Request:
     """In llguidance's Lark syntax."""
     forecast: Callable[[bytes], Iterable[Forecast]] | None = None
     """Given the output so far, the ways in which it may go on. They exclude one another."""
+    opening_bias: Mapping[int, float] = field(default_factory=dict)
+    """Added to these tokens' logits for the first token of the output."""
     marks: tuple[int, ...] = ()
     """Lengths of the prompt's prefixes that other prompts are likely to share."""
     interactive: bool = True

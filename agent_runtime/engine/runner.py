@@ -9,13 +9,14 @@ from agent_runtime.engine.cache import PageCache
 from agent_runtime.engine.costs import Costs
 from agent_runtime.engine.network import Network
 from agent_runtime.engine.pages import Page, Segment, Sequence
+from agent_runtime.engine.stock import StockNetwork
 
-MAX_ROWS = 512
+MAX_ROWS = 384
 
 
 @dataclass
 class Runner:
-    network: Network
+    network: Network | StockNetwork
     cache: PageCache
 
     def __post_init__(self) -> None:

@@ -20,7 +20,7 @@ def pack(page: Page, count: int, *, exact: bool) -> bytes:
     """The first `count` tokens of a page. Unless `exact`, keys and values become int8."""
     assert page.kv is not None
     tensors = {
-        f"state/{offset}/{name}": tensor.contiguous()
+        f"state/{offset}/{name}": tensor.clone(memory_format=torch.contiguous_format)
         for offset, state in page.states.items()
         for name, tensor in state.items()
         if offset <= count

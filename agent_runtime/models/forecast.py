@@ -16,7 +16,8 @@ from agent_runtime.models.dialects.parameters import Parameters, branches
 from agent_runtime.models.mentions import Mentions
 
 _NUMBER = 7654321
-_MOST = 6
+_MOST = 8
+_OPENERS = {"array": "[", "object": '{"'}
 _LONGEST_VALUE = 200
 
 Weighted = dict[str, float]
@@ -37,7 +38,7 @@ class _Glue:
     def of(cls, dialect: Dialect, value: str | int) -> "_Glue":
         calls = [("\ue000", {"\ue001": value, "\ue002": value}), ("\ue000", {"\ue001": value})]
         parts = re.split(f"[\ue000-\ue003]|{_NUMBER}", dialect.write_calls(calls))
-        return cls(*parts[:4], parts[5], parts[-1])
+        return cls(parts[0], parts[1], parts[2], parts[3], parts[5], parts[-1])
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,12 @@ class Forecaster:
         self._relevance = {
             t.name: self._mentions.relevance(f"{t.name} {t.description}") for t in tools
         }
+        # A space may join the token that follows it, so a key's landmark stops short of one.
+        self._after_key = self._other.before.rstrip(" ")
         keys = {key for parameters in self._parameters.values() for key in parameters.properties}
         self._landmarks = re.compile(
             f"(?P<tool>{_any(self._parameters)}){re.escape(self._text.after_name)}"
-            f"|(?P<key>{_any(keys)}){re.escape(self._other.before)}"
+            f"|(?P<key>{_any(keys)}){re.escape(self._after_key)}"
         )
 
     def __call__(self, output: bytes) -> Iterator[Forecast]:
@@ -92,7 +95,7 @@ class Forecaster:
                 value = text[start : mark.start()]
                 glue = self._glue(written[-1][0], key)
                 written[-1][1][key] = value.removeprefix(
-                    glue.before[len(self._other.before) :]
+                    glue.before[len(self._after_key) :]
                 ).removesuffix(glue.to_name if mark["tool"] else glue.to_key)
             if mark["tool"]:
                 written.append((mark["tool"], {}))
@@ -102,14 +105,14 @@ class Forecaster:
     def _in_value(self, place: _Place, tail: str) -> tuple[str, Weighted]:
         assert place.key is not None
         glue, schema = self._glue(place.tool, place.key), self._schema(place.tool, place.key)
-        opening = glue.before[len(self._other.before) :]
-        if len(tail) < len(opening):
-            return "glue", {opening[len(tail) :]: 1.0}
-        tail = tail[len(opening) :]
+        opening = glue.before[len(self._after_key) :]
+        owed, tail = opening[len(tail) :], tail[len(opening) :]
         for size in range(min(len(tail), 100), 0, -1):
-            if tail[-size] in (glue.to_key[0], glue.end[0]):
-                if options := _going_on(self._next(place, glue, tail[:-size]), tail[-size:]):
-                    return "next", options
+            closing = tail[-size] in (glue.to_key[:1], glue.end[:1])
+            if closing and (
+                options := _going_on(self._next(place, glue, tail[:-size]), tail[-size:])
+            ):
+                return "next", options
         if len(tail) > _LONGEST_VALUE:
             return "value", {}
         earlier = [values[place.key] for _, values in place.written[:-1] if place.key in values]
@@ -121,6 +124,10 @@ class Forecaster:
             if value != tail
         }
         options |= _scaled(self._next(place, glue, tail), values.get(tail, 0.0))
+        if owed:
+            options = {owed + rest: weight for rest, weight in options.items()} or {
+                owed + _OPENERS.get(str(schema.get("type")), ""): 1.0
+            }
         return f"{schema.get('type')} {bool(tail)} {len(earlier) > 1}", options
 
     def _next(self, place: _Place, glue: _Glue, value: str) -> Weighted:

@@ -7,7 +7,7 @@ from agent_runtime.engine.cache import common_prefix
 from agent_runtime.engine.engine import Engine
 from agent_runtime.engine.grammar import ANY_TEXT
 from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request
-from agent_runtime.errors import ConfigError, ContextOverflow
+from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Prefill
 from agent_runtime.messages import Prompt, Reply, ToolSpec, Usage, User, without_tools
 from agent_runtime.models.dialects.dialect import Dialect
@@ -16,7 +16,7 @@ from agent_runtime.models.forecast import Forecaster
 from agent_runtime.models.model import Listener, Rules, Turn
 from agent_runtime.models.reader import Reader
 from agent_runtime.models.transcript import Transcript
-from agent_runtime.models.turn_grammar import Thought, turn_grammar
+from agent_runtime.models.turn_grammar import turn_grammar
 from agent_runtime.models.vocabulary import Vocabulary
 
 
@@ -26,14 +26,6 @@ class LocalModel:
     ) -> None:
         self.engine, self.vocabulary, self.dialect = engine, vocabulary, dialect
         self._transcript = Transcript(vocabulary, dialect, think=think)
-        start = vocabulary.render([{"role": "user", "content": "."}], think=think).rstrip()
-        self._thought: Thought = "none"
-        if start.endswith("<think>"):
-            self._thought = "open"
-        elif think and "<think>" in vocabulary.template and not start.endswith("</think>"):
-            self._thought = "optional"
-        elif think:
-            raise ConfigError("This model's chat template has no thinking mode. Leave think off.")
         network = engine.runner.network
         self.kernel = network.kernel.name
         self.context_limit = network.context_limit
@@ -81,17 +73,22 @@ class LocalModel:
                 f"The prompt has {size:,} tokens, and the model's context is "
                 f"{self.context_limit:,}. Shorten it."
             )
+        thought = self._transcript.thought(encoded.tokens)
+        forecast = Forecaster(self.dialect, rules.tools, _request(prompt)) if rules.tools else None
+        opener, asked = (
+            self.vocabulary.encode(self.dialect.opener)[0],
+            isinstance(prompt.messages[-1], User),
+        )
         request = Request(
             encoded.tokens,
             min(rules.max_tokens or self.context_limit, self.context_limit - size),
-            turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), self._thought),
-            forecast=Forecaster(self.dialect, rules.tools, _request(prompt))
-            if rules.tools
-            else None,
+            turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), thought),
+            forecast=forecast,
+            opening_bias={opener: self.dialect.call_bias} if asked else {},
             marks=(encoded.preamble,),
             interactive=rules.priority == "interactive",
         )
-        reader = Reader(self.dialect, rules, self._thought, listen)
+        reader = Reader(self.dialect, rules, thought, listen)
         tokens: list[int] = []
         async with aclosing(self.engine.generate(request)) as updates:
             async for update in updates:

@@ -40,6 +40,8 @@ class Executor:
         self._latest: dict[str, asyncio.Task[None]] = {}
         self.calls: list[Call] = []
         """In the order started. One that has not ended reads as interrupted."""
+        self.waiting: set[str] = set()
+        """The ids of the calls that need approval, with no one to ask."""
 
     def start(self, call: Call) -> None:
         self.calls.append(replace(call, error=_INTERRUPTED))
@@ -85,8 +87,12 @@ class Executor:
             raise ToolError(f"Invalid arguments. {fault}")
         if tool.needs_approval:
             if self._approve is None:
+                self.waiting.add(call.id)
                 raise ToolError(WAITING)
-            if not await _call(self._approve, call):
+            decision = await _call(self._approve, call)
+            if not isinstance(decision, bool):
+                raise ToolError(f"Not run: approve gave {decision!r:.40}, not True or False.")
+            if not decision:
                 raise ToolError(_REFUSED)
         return tool
 

@@ -45,14 +45,12 @@ class Offer:
             log.warning("allow names tools that the agent does not have: %s.", ", ".join(unknown))
 
     def get(self, name: str) -> Tool | None:
-        return self._allowed.get(name) or (
-            self._search if name == SEARCH and not self._fits else None
-        )
+        tool = self._allowed.get(name, self._search if name == SEARCH and not self._fits else None)
+        return tool if tool and self._picker.listing(tool) else None
 
     def listing(self, name: str) -> Listing | None:
         tool = self.get(name)
-        found = self._picker.listing(tool) if tool else None
-        return found[0] if found else None
+        return self._listings([tool])[0] if tool else None
 
     def is_fixed(self, name: str) -> bool:
         """Whether every request is shown this tool, and not for bearing on it."""

@@ -1,9 +1,16 @@
 """JSON Schema, as tools use it."""
 
 import json
+import re
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, validators
+from jsonschema import (
+    Draft4Validator,
+    Draft7Validator,
+    Draft202012Validator,
+    SchemaError,
+    validators,
+)
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -42,7 +49,11 @@ def argument_fault(schema: Schema, arguments: object) -> str | None:
 
 
 def _validator_class(schema: Schema) -> Any:
-    return validators.validator_for(schema, default=Draft202012Validator)
+    """By `$schema`, or else the newest draft, unless the schema has a form of the older ones."""
+    text = json.dumps(schema)
+    flagged = re.search(r'"exclusiveM(?:in|ax)imum": (?:true|false)', text)
+    older = Draft4Validator if flagged else Draft7Validator if '"items": [' in text else None
+    return validators.validator_for(schema, default=older or Draft202012Validator)
 
 
 def inline_references(schema: Schema) -> Schema:

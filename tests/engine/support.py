@@ -17,6 +17,7 @@ from agent_runtime.engine.pins import PinStore
 from agent_runtime.engine.requests import Decoded, Finished, Request
 from agent_runtime.engine.runner import Runner
 from agent_runtime.engine.spill import Spill
+from agent_runtime.engine.stock import StockNetwork
 
 VOCABULARY, PAGE = 257, 16
 LETTERS = "start: /[a-d ]{2000}/"
@@ -36,6 +37,8 @@ BYTES = LLTokenizer(TokenizerWrapper(_Bytes()))
 def network_of(stock, kernel=None, record=None):
     kernel = kernel or Float("fp32", torch.float32)
     model = Architecture(stock.config)
+    if not model.is_known:
+        return StockNetwork(stock, kernel, torch.device("cpu"))
     encoded = weights.encode(model.tensors(stock.state_dict()), kernel)
     source = weights.Weights(kernel, torch.device("cpu"), set(encoded), encoded.pop)
     network = Network(model, source, record)
@@ -46,7 +49,7 @@ def network_of(stock, kernel=None, record=None):
 def runner_of(stock, *, pages=1000, spill=None, reuse=True):
     network = network_of(stock)
     spill = spill or Spill(0, 0, exact=True)
-    budget = pages * network.page.bytes
+    budget = pages * (network.page.bytes or 1 << 20)
     return Runner(
         network, PageCache(network.page, budget, spill, recurrent=network.recurrent, reuse=reuse)
     )

@@ -59,9 +59,8 @@ def test_churn_in_tiny_tiers_never_changes_an_answer(stock):
     spill = Spill(30_000, 30_000, exact=True)
     engine, rng = engine_of(stock, pages=12, spill=spill), random.Random(2)
     for _ in range(40):
-        prompt = rng.choice([DOCUMENT, *OTHERS[:2]])[: rng.choice([40, 64, 90, 100])] + [
-            rng.randrange(3)
-        ]
+        start = rng.choice([DOCUMENT, *OTHERS[:2]])[: rng.choice([40, 64, 90, 100])]
+        prompt = [*start, rng.randrange(3)]
         assert generate(engine, prompt, 2).tokens == stock_greedy(stock, prompt, 2)
         assert sum(spill.ram.values()) <= 30_000 and sum(spill.disk.values()) <= 30_000
 

@@ -66,7 +66,8 @@ def test_an_inaccurate_kernel_gives_way_to_the_next(folder, monkeypatch, caplog,
 def test_a_cpu_without_vnni_gets_weights_that_cannot_overflow(folder):
     code = (
         "import pathlib, sys, torch; from agent_runtime.engine.loading import load_network;"
-        "loaded = load_network(pathlib.Path(sys.argv[1]), [*range(40)], torch.device('cpu'), 'auto');"
+        "loaded = load_network(pathlib.Path(sys.argv[1]), [*range(40)], "
+        "torch.device('cpu'), 'auto');"
         "print(loaded.network.kernel.name)"
     )
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from agent_runtime.engine import attention
-from agent_runtime.engine.architecture import Architecture
+from agent_runtime.engine.loading import load_network
 from agent_runtime.engine.pages import Page, Segment, Sequence
 from agent_runtime.errors import ModelError
 from tests.engine.support import PAGE, VOCABULARY, network_of, runner_of, stock_logits
@@ -12,6 +12,15 @@ from tests.real_parts import random_model
 
 _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 _ORIGINAL = {"original_max_position_embeddings": 4096, "rope_theta": 1e4}
+_GEMMA4 = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 21,
+    "num_kv_shared_layers": 2,
+    "global_head_dim": 32,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 8,
+}
 FAMILIES = [
     ("llama", {"num_key_value_heads": 4}),
     ("llama", {"rope_parameters": _LLAMA3 | _ORIGINAL, "attention_bias": True, "mlp_bias": True}),
@@ -20,6 +29,7 @@ FAMILIES = [
     ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0} | _ORIGINAL}),
     ("smollm3", {"no_rope_layer_interval": 2}),
     ("qwen3_5_text", {}),
+    ("gemma4_text", _GEMMA4),
 ]
 
 
@@ -62,8 +72,9 @@ def run_alone(network, tokens):
     return network.forward([Segment(Sequence(PAGE, pages), tokens, list(range(len(tokens))))])
 
 
-def test_long_contexts_are_attended_in_slices(stock, monkeypatch):
-    monkeypatch.setattr(attention, "_MAX_SCORES", 1000)
+@pytest.mark.parametrize("limit", ["_MAX_SCORES", "_MANY_ROWS"])
+def test_long_contexts_are_attended_in_slices(stock, monkeypatch, limit):
+    monkeypatch.setattr(attention, limit, 1000 if limit == "_MAX_SCORES" else 2)
     tokens = list(range(70))
     assert_matches(run_alone(network_of(stock), tokens), stock_logits(stock, tokens))
 
@@ -81,20 +92,15 @@ def test_recorded_passes_pad_their_rows_and_reuse_their_buffers(stock):
     assert len(replays) == 3 * 2 * stock.config.num_hidden_layers
 
 
-@pytest.mark.parametrize(
-    ("kind", "settings", "named"),
-    [
-        ("gpt2", {}, "gpt2"),
-        (
-            "llama",
-            {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
-            "dynamic",
-        ),
-        ("llama", {"quantization_config": {"quant_method": "awq"}}, "already quantised"),
-    ],
-)
-def test_other_architectures_are_refused_by_name(kind, settings, named):
-    from transformers import AutoConfig
+def test_a_model_that_cannot_be_rolled_back_is_refused_by_name(tmp_path):
+    random_model("lfm2", VOCABULARY, layer_types=["conv", "full_attention"]).save_pretrained(
+        tmp_path
+    )
+    with pytest.raises(ModelError, match="'lfm2'"):
+        load_network(tmp_path, list(range(40)), torch.device("cpu"), "auto")
 
-    with pytest.raises(ModelError, match=named):
-        Architecture(AutoConfig.for_model(kind, **settings))
+
+def test_another_architecture_loads_on_the_plain_path(tmp_path, caplog):
+    random_model("gemma3_text", VOCABULARY).save_pretrained(tmp_path)
+    assert load_network(tmp_path, list(range(40)), torch.device("cpu"), "auto").divergence < 0.01
+    assert "gemma3_text architecture takes the plain path" in caplog.text

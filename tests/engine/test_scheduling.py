@@ -28,7 +28,7 @@ def plan(*jobs, **targets):
 
 
 def test_a_long_prompt_alone_goes_in_the_largest_chunks():
-    assert plan(job(5000))[0][0] == 512
+    assert plan(job(5000))[0][0] == 384
 
 
 @pytest.mark.parametrize("gap", [0.2, 0.5, 1.0])

@@ -13,6 +13,9 @@ from agent_runtime.models.model import Rules
 Chat = list[dict[str, Any]]
 Calls = Sequence[tuple[str, dict[str, Any]]]
 
+_ANSWER_NEXT = "Now answer my question in plain words, using these results."
+_CALL_NEXT = "Now make the call that my question needs, or say why it cannot be done."
+
 
 def dumps(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
@@ -42,7 +45,7 @@ class Dialect(ABC):
     """What parts a turn's text from its calls. None if a turn never has both."""
     thought = Marks("<think>", "</think>", "\n\n")
     call_bias = 0.0
-    """Added to the logit of starting a turn with a call, for a family too keen or too shy."""
+    """Added to the logit of answering a request with a call, for a family too keen or too shy."""
     refusals: tuple[str, ...] = ()
     """Stock replies that mean only that no tool fits."""
 
@@ -109,7 +112,9 @@ class Dialect(ABC):
             results = [{"role": "tool", "name": c.name, "content": c.report} for c in calls]
             return results + [{"role": "user", "content": note} for note in notes]
         lines = "\n".join(f"{c.name}({_arguments(c)}): {c.report}" for c in calls)
-        ask = ["Answer my request with these results, or call a tool if you need more."] * last
+        # Small models do what the last line says. Told that they may call again, they always do.
+        unfinished = bool(notes) or all(call.error is not None for call in calls)
+        ask = [_CALL_NEXT if unfinished else _ANSWER_NEXT] * last
         return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes, *ask])}]
 
 

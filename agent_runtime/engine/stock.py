@@ -1,0 +1,51 @@
+"""The plain path: transformers' own forward pass, for attention models of other architectures."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from agent_runtime.engine.kernels import Kernel
+from agent_runtime.engine.pages import PageShape, Segment, State
+
+
+class StockNetwork:
+    """A sequence's keys and values are its state, so a prefix resumes only at a snapshot."""
+
+    recurrent = True
+    attention_parity = 4096
+
+    def __init__(self, model: Any, kernel: Kernel, device: torch.device) -> None:
+        config = model.config.get_text_config()
+        self._model, self.kernel, self.device = model.to(device), kernel, device
+        self.context_limit: int = config.max_position_embeddings
+        self.page = PageShape(0, 0, self.context_limit, 0, kernel.dtype, device)
+
+    @torch.inference_mode()
+    def forward(self, segments: list[Segment]) -> Tensor:
+        return torch.cat([self._forward(segment) for segment in segments])
+
+    def _forward(self, segment: Segment) -> Tensor:
+        from transformers import DynamicCache
+
+        sequence = segment.sequence
+        # With no configuration, the cache keeps even what a sliding window has passed.
+        cache: Any = DynamicCache()
+        for layer in range(len(sequence.state) // 2):
+            cache.update(sequence.state[f"{layer}.keys"], sequence.state[f"{layer}.values"], layer)
+        tokens = torch.tensor([segment.tokens], device=self.device)
+        wanted = torch.tensor(segment.wanted or [0], device=self.device)
+        logits: Tensor = self._model(
+            tokens, cache=cache, use_cache=True, logits_to_keep=wanted
+        ).logits
+        sequence.pending.append(partial(_state, cache, sequence.length))
+        return logits[0, : len(segment.wanted)].float()
+
+
+def _state(cache: Any, start: int, kept: int) -> State:
+    return {
+        f"{index}.{name}": getattr(layer, name)[:, :, : start + kept]
+        for index, layer in enumerate(cache.layers)
+        for name in ("keys", "values")
+    }

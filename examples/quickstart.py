@@ -1,0 +1,13 @@
+"""An agent with one tool of its own."""
+
+from agent_runtime import Agent
+
+
+def weather(city: str) -> str:
+    """Current weather in a city."""
+    return {"Oslo": "-3 C, snow", "Lima": "24 C, sunny"}.get(city, "unknown")
+
+
+with Agent("HuggingFaceTB/SmolLM2-1.7B-Instruct", tools=[weather]) as agent:
+    result = agent.run("Get the weather in Oslo and Lima. Which is warmer?")
+print(result.output)

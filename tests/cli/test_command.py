@@ -1,0 +1,221 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_runtime.cli.terminal import harmless
+from agent_runtime.cli.tool_files import load_tools
+from tests.real_parts import SMALL
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "agent_runtime"]
+
+# The command, with a script in the place of its model.
+SCRIPTED = """
+import json, sys
+from agent_runtime import cli
+from agent_runtime.cli import run
+from agent_runtime.testing import ScriptedModel
+turns = json.loads(sys.argv.pop(1))
+run.model_from = lambda args: ScriptedModel(turns)
+cli.main()
+"""
+TOOLS = '''
+import asyncio, pathlib
+from os.path import join
+from agent_runtime import tool
+
+def shout(text: str) -> str:
+    """Shout."""
+    print("a tool's own print")
+    return text.upper() + "\\x1b[2J"
+
+@tool(needs_approval=True)
+def wipe() -> str:
+    return "wiped"
+
+async def wait(mark: str) -> None:
+    try:
+        await asyncio.sleep(60)
+    finally:
+        pathlib.Path(mark).touch()
+
+def _private(): ...
+'''
+
+
+@pytest.fixture
+def tools(tmp_path):
+    (tmp_path / "mine.py").write_text(TOOLS)
+    return tmp_path / "mine.py"
+
+
+def command(*arguments, turns=None):
+    start = COMMAND if turns is None else [sys.executable, "-c", SCRIPTED, json.dumps(turns)]
+    return [*start, *map(str, arguments)]
+
+
+def invoke(*arguments, turns=None, **environment):
+    line = command(*arguments, turns=turns)
+    return subprocess.run(
+        line, input="", capture_output=True, text=True, env=os.environ | environment
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["import agent_runtime", "import agent_runtime.cli as c; c.build_parser().format_help()"],
+)
+def test_import_and_help_load_nothing_heavy(code):
+    check = (
+        "; import sys; assert not {'torch', 'pydantic', 'mcp', 'numpy', 'rich'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code + check], check=True)
+
+
+def test_the_answer_goes_to_stdout_and_all_else_to_stderr(tools):
+    done = invoke("run", "Go.", "--tools", tools, turns=[[["shout", {"text": "hi"}]], "Shouted."])
+    assert (done.returncode, done.stdout) == (0, "Shouted.\n")
+    assert 'start  shout(text="hi")' in done.stderr and "a tool's own print" in done.stderr
+    assert "HI\\x1b[2J" in done.stderr and "\x1b" not in done.stderr
+
+
+def test_json_on_the_real_model(tools):
+    options = ["--tool-choice", "required", "--max-steps", "1", "--max-tools", "1", "--json"]
+    done = invoke("run", "Shout hello.", "--model", SMALL, "--tools", tools, *options)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["stop_reason"]) == (3, "max_steps") and result["calls"]
+    assert "Reading the prompt" in done.stderr
+
+
+def test_approval_by_flag_by_terminal_or_not_at_all(tools):
+    arguments, turns = ["run", "Go.", "--tools", tools], [[["wipe", {}]], "Done."]
+    assert "wiped" in invoke(*arguments, "--yes", turns=turns).stderr
+    refused = invoke(*arguments, turns=turns)
+    assert refused.returncode == 3 and "--yes" in refused.stderr and "wiped" not in refused.stderr
+    for typed in (b"y\n", b"\n"):
+        keyboard, terminal = pty.openpty()
+        line = command(*arguments, turns=turns)
+        with subprocess.Popen(
+            line, stdin=terminal, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
+        ) as process:
+            shown = b""
+            while b"Run wipe()? [y/N]" not in shown:
+                shown += process.stderr.read(1) or pytest.fail(shown.decode())
+            os.write(keyboard, typed)
+            assert (b"wiped" in process.stderr.read()) == (typed == b"y\n")
+        os.close(keyboard)
+        os.close(terminal)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_cancels_calls_and_stops_servers(tools, tmp_path, number):
+    mark = tmp_path / "cancelled"
+    line = command(
+        "run",
+        "Go.",
+        "--tools",
+        tools,
+        "--mcp",
+        ROOT / "tools/mcp/time.json",
+        turns=[[["wait", {"mark": str(mark)}], ["shout", {"text": ""}]]],
+    )
+    with subprocess.Popen(
+        line, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        next(line for line in process.stderr if line.startswith("done"))
+        listed = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, check=True)
+        process.send_signal(number)
+        rest = process.stderr.read()
+    assert process.returncode == 130 and mark.exists() and "Traceback" not in rest
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(listed.stdout.split()[0]), 0)
+
+
+@pytest.mark.parametrize(
+    ("file", "flags", "advice"),
+    [
+        ("", ["--model", "/no/such/model"], "no model folder /no/such/model"),
+        ("", ["--model", "HuggingFaceTB/no-such-model"], "Check the name"),
+        ("def f(city): ...", ["--tools", "FILE"], "`city` has no type"),
+        ("x = 1\nimport nowhere", ["--tools", "FILE"], "line 2: ModuleNotFoundError"),
+        ("", ["--tools", "FILE"], "defines no public function"),
+        (
+            '{"mcpServers": {"a": {"command": "no-such-server"}}}',
+            ["--mcp", "FILE", "--model", "/none"],
+            "no-such-server",
+        ),
+        ("", ["--sandbox"], "No sandbox is available"),
+    ],
+)
+def test_mistakes_get_a_short_error(tmp_path, file, flags, advice):
+    (tmp_path / "file").write_text(file)
+    flags = [tmp_path / "file" if flag == "FILE" else flag for flag in flags]
+    done = invoke("run", "Go.", *flags, HF_HUB_OFFLINE="1", PATH=str(tmp_path))
+    assert done.returncode in (1, 4) and advice in done.stderr
+    assert "Traceback" not in done.stderr and len(done.stderr) < 700
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_tool_file_gives_its_own_public_functions(tmp_path, encoding):
+    file = tmp_path / "json.PY"
+    file.write_text(TOOLS + "alias = join\n", encoding, newline="\r\n")
+    assert [function.__name__ for function in load_tools(tmp_path)] == ["shout", "wipe", "wait"]
+    file.write_text(TOOLS + "__all__ = ['wait']\n", encoding)
+    assert [function.__name__ for function in load_tools(file)] == ["wait"]
+
+
+def test_tools_are_searched_with_their_costs():
+    done = invoke(
+        "tools",
+        "factorise a number",
+        "-k",
+        "3",
+        "--tools",
+        ROOT / "tools",
+        "--model",
+        SMALL,
+        "--json",
+    )
+    rows = {row["name"]: row for row in json.loads(done.stdout)}
+    assert len(rows) == 3 and 10 < rows["prime_factors"]["tokens"] < 100
+
+
+@pytest.mark.docker
+def test_doctor_says_what_works_and_how_to_mend_the_rest(tmp_path):
+    servers = {"time": {"command": "mcp-server-time"}, "gone": {"command": "no-such-server"}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    done = invoke("doctor", "--model", SMALL, "--mcp", tmp_path / "mcp.json", "--json")
+    checks = {check["name"]: check["ok"] for check in json.loads(done.stdout)}
+    assert checks == {
+        "sandbox": True,
+        "MCP server time": True,
+        "MCP server gone": False,
+        "model": True,
+        "kernel": True,
+    }
+    assert done.returncode == 1
+
+
+@pytest.mark.docker
+def test_files_and_plots_are_saved(tmp_path):
+    code = "import matplotlib.pyplot as p; p.plot([1, 2]); open('a.txt', 'w').write('made')"
+    invoke(
+        "run",
+        "Go.",
+        "--sandbox",
+        "--save-files",
+        tmp_path,
+        turns=[[["python", {"code": code}]], "ok"],
+    )
+    assert (tmp_path / "a.txt").read_text() == "made"
+    assert next(tmp_path.glob("*.png")).read_bytes().startswith(b"\x89PNG")
+
+
+def test_no_text_can_control_the_terminal():
+    assert harmless("a\x1b]0;x\x07\rb\u202e\x9b\r\n\té") == "a\\x1b]0;x\\x07\\rb\\u202e\\x9b\n\té"

@@ -1,0 +1,138 @@
+"""The whole product on real weights."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_runtime import Agent, Conversation, load_model
+from agent_runtime.cli.tool_files import load_tools
+from evals.speed.texts import CITIES
+from tests.real_parts import LARGE, SMALL
+
+ROOT = Path(__file__).parents[1]
+
+
+def weather(city: str) -> str:
+    """Current weather in a city."""
+    return f"{len(city)} C"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_model(LARGE)
+
+
+def test_unquantised_output_is_the_same_with_drafts_and_reuse_on_and_off():
+    runs = []
+    for drafts, prefix_cache in ((False, False), (True, True)):
+        model = load_model(
+            SMALL, device="cpu", quantize=None, drafts=drafts, prefix_cache=prefix_cache
+        )
+        options = {"tool_choice": "required", "max_steps": 1, "max_parallel_calls": 3}
+        with Agent(model, [weather], **options) as calling, Agent(model) as talking:
+            results = [
+                calling.run(f"Get the weather in {city} and Rome.") for city in ("Oslo", "Lima")
+            ]
+            results.append(talking.run("Repeat twice: the quick brown fox jumps."))
+        runs.append(results)
+    for plain, fast in zip(*runs, strict=True):
+        assert (plain.output, [c.arguments for c in plain.calls]) == (
+            fast.output,
+            [c.arguments for c in fast.calls],
+        )
+        assert plain.usage.cached_tokens == 0
+    plain, fast = (results[1].usage for results in runs)
+    assert fast.cached_tokens > 100 and fast.forward_passes < plain.forward_passes
+
+
+def test_a_pinned_document_is_cached_after_a_restart(small_model):
+    document = "The harbour opens at six. " * 60
+    with Agent(small_model, instructions=document) as agent:
+        assert agent.pin(ttl=60) == agent.pin(ttl=60)
+    with Agent(load_model(SMALL), [weather], instructions=document) as other_tools:
+        assert other_tools.pin() != agent.pin()
+    with Agent(load_model(SMALL), instructions=document, output_type=bool) as agent:
+        assert agent.run("Does it open at six?").usage.cached_tokens > 300
+
+
+def test_32_things_give_32_right_calls_in_one_turn(model):
+    decoding = []
+    with Agent(model, [weather], max_steps=1) as agent:
+        for event in agent.stream(f"Get the weather in each of these cities: {', '.join(CITIES)}."):
+            if event.type == "call_end":
+                decoding.append(bool(model.engine._jobs))
+    result = event.result
+    assert [(call.step, call.arguments["city"]) for call in result.calls] == [
+        (1, city) for city in CITIES
+    ]
+    assert result.usage.output_tokens >= 8 * result.usage.forward_passes
+    assert decoding[0], "the first call ends while the turn is still being decoded"
+
+
+def test_a_second_step_computes_only_its_new_tokens(model):
+    with Agent(model, [weather]) as agent:
+        events = list(agent.stream("Get the weather in Oslo and Nairobi."))
+    result = events[-1].result
+    assert "4" in result.output and "7" in result.output
+    first, *later = (event for event in events if event.type == "prefill")
+    second = next(event for event in later if event.total != first.total)
+    assert second.done > first.total
+
+
+def test_small_talk_gets_an_answer_and_no_call(model):
+    result = Agent(model, [weather]).run("Who wrote Hamlet?")
+    assert "Shakespeare" in result.output and not result.calls
+
+
+def test_a_tool_found_later_is_used(model):
+    with Agent(model, load_tools(ROOT / "tools"), max_tools=3, max_steps=2) as agent:
+        conversation = Conversation()
+        first = agent.run("Find the prime factors of 91.", conversation=conversation)
+        assert "to_roman" not in [listing.name for listing in conversation.tools]
+        second = agent.run("Now write 1987 in Roman numerals.", conversation=conversation)
+    assert (second.calls[0].name, second.calls[0].output) == ("to_roman", "MCMLXXXVII")
+    assert second.usage.cached_tokens > first.usage.peak_prompt_tokens
+
+
+def test_a_fact_survives_in_the_rolling_summary(model):
+    conversation = Conversation()
+    with Agent(model, instructions="Reply in one short sentence.", context_tokens=400) as agent:
+        results = [agent.run("My locker code is 4817.", conversation=conversation)]
+        while not conversation.summary:
+            filler = "The train was late again, and the platform was crowded. " * 5
+            results.append(agent.run(filler, conversation=conversation))
+        assert not any("locker" in message.text for message in conversation.view)
+        results.append(agent.run("What is my locker code?", conversation=conversation))
+    assert "4817" in results[-1].output
+    assert max(result.usage.peak_prompt_tokens for result in results) <= 400
+
+
+def output_of(*command):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "AGENT_RUNTIME_MODEL": LARGE}
+    return subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
+@pytest.mark.docker
+def test_the_main_job():
+    printed = output_of("sh", ROOT / "examples/main_job.sh")
+    assert "MCMLXXXVII" in printed and "13" in printed and "338350" in printed.replace(",", "")
+
+
+def test_the_quickstart():
+    example = ROOT / "examples/quickstart.py"
+    assert example.read_text().partition("\n\n")[2] in (ROOT / "README.md").read_text()
+    assert "Lima" in output_of(sys.executable, example)
+
+
+@pytest.mark.docker
+def test_the_csv_example(tmp_path):
+    assert "9400" in output_of(sys.executable, ROOT / "examples/analyse_csv.py", tmp_path).replace(
+        ",", ""
+    )
+    assert (tmp_path / "plot-1.png").read_bytes().startswith(b"\x89PNG")
