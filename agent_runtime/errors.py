@@ -1,5 +1,8 @@
 """Errors that say what happened and what to do next. The command prints them with no traceback."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class AgentRuntimeError(Exception):
     """The base of every error that this package raises on purpose."""
@@ -11,6 +14,9 @@ class ConfigError(AgentRuntimeError, ValueError):
 
 class ModelError(AgentRuntimeError):
     """A model cannot be found, loaded or run."""
+
+    calls: Sequence[Any] = ()
+    """The calls that the run had made before the error, with their results."""
 
 
 class ContextOverflow(ModelError):

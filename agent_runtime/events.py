@@ -16,6 +16,8 @@ def to_jsonable(value: object) -> Any:
 
 
 def _other(value: object) -> object:
+    if hasattr(value, "tolist"):  # numpy, pandas and torch, whose own text leaves values out.
+        return value.tolist()
     return list(value) if isinstance(value, Files) else str(value)
 
 

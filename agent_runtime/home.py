@@ -8,14 +8,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from agent_runtime.errors import AgentRuntimeError
+
+
+class HomeError(AgentRuntimeError, OSError):
+    """An `OSError` too, for the caches that can do without their folder."""
+
 
 def state_dir(name: str) -> Path:
     """The folder `name` under `AGENT_RUNTIME_HOME`, created private to the user."""
     home = Path(os.environ.get("AGENT_RUNTIME_HOME") or "~/.agent-runtime").expanduser()
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = home / name
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (home / name).mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise HomeError(
+            f"Cannot make {home / name}: {error.strerror}. "
+            "Set AGENT_RUNTIME_HOME to a folder that you can write."
+        ) from None
+    return home / name
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_runtime.context.window import Window
-from agent_runtime.errors import ConfigError
+from agent_runtime.errors import ConfigError, ModelError
 from agent_runtime.events import Emit, Notice, Prefill, Text
 from agent_runtime.messages import Call, Reply, Result, Results, StopReason, Usage, User
 from agent_runtime.models.model import Model, Rules, Turn
@@ -49,7 +49,11 @@ class Run:
 
     async def start(self, request: str) -> Result:
         await self.window.add_request(request)
-        return await self._loop()
+        try:
+            return await self._loop()
+        except BaseException:
+            self.window.withdraw_unanswered()
+            raise
 
     async def resume(self, decisions: Mapping[str, bool]) -> Result:
         """Run the approved calls of the last step, put their results in place, and go on."""
@@ -64,8 +68,9 @@ class Run:
         finally:
             ended = {call.id: call for call in executor.calls}
             calls[:] = [ended.get(call.id, call) for call in calls]
-            self.window.take_back()
-            self.window.add(Results(tuple(c for c in calls if c.step == self.progress.step)))
+            self.window.replace_results(
+                Results(tuple(c for c in calls if c.step == self.progress.step))
+            )
             await executor.cancel()
         return self._result("approval") if self.progress.waiting else await self._loop()
 
@@ -73,6 +78,8 @@ class Run:
         while self.progress.step < self.max_steps:
             self.progress.step += 1
             turn, calls = await self._step()
+            if calls:
+                self.window.show(await self.offer.after_step(turn.reply.text, calls))
             if self.progress.waiting:
                 return self._result("approval")
             if turn.cut_off:
@@ -88,7 +95,6 @@ class Run:
                 except ValueError as error:
                     self.window.add(User(f"That answer is not valid: {error}\nAnswer again."))
                     continue
-            self.window.show(await self.offer.after_step(turn.reply.text, calls))
             if (times := self._times_seen(calls)) >= _STUCK_AFTER:
                 return self._result("stuck")
             if times > 1:
@@ -117,6 +123,11 @@ class Run:
             turn = await self.model.generate(prompt, rules, listen)
             self.progress.usage += turn.usage
             await executor.wait()
+        except Exception as error:
+            await executor.wait()
+            if isinstance(error, ModelError):
+                error.calls = [*self.progress.calls, *executor.calls]
+            raise
         finally:
             # However the turn ends, calls that started stay on record, so none is run again.
             if turn or executor.calls:

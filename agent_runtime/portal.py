@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future, wait
 from typing import Any, TypeVar
 
 from agent_runtime.errors import AgentRuntimeError
@@ -17,7 +17,7 @@ class Portal:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finalizer may submit from inside another submit.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: threading.Thread | None = None
 
@@ -33,8 +33,15 @@ class Portal:
             return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def call(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work` from any loop. Cancelling the caller cancels the work."""
-        return await asyncio.wrap_future(self.submit(work))
+        """Await `work` from any loop. Cancellation reaches it, and waits for its clean-up."""
+        future, ended = self._watch(work)
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            future.cancel()
+            if not ended.cancel():
+                await asyncio.wait([asyncio.wrap_future(ended)], timeout=CLEANUP_SECONDS)
+            raise
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Block until `work` ends. Ctrl-C cancels it and waits for its clean-up."""
@@ -44,21 +51,30 @@ class Portal:
                 "A blocking method was called from an async tool that it would wait for. "
                 "Await its async form instead, such as `await agent.arun(...)`."
             )
-        ended = threading.Event()
+        future, ended = self._watch(work)
+        try:
+            return future.result()
+        except CancelledError:
+            raise AgentRuntimeError("The run was cancelled, as its agent was closed.") from None
+        except BaseException:
+            if future.cancel() and not ended.cancel():
+                wait([ended], CLEANUP_SECONDS)
+            raise
+
+    def _watch(self, work: Coroutine[Any, Any, T]) -> tuple[Future[T], Future[None]]:
+        """The result, and a future for the work's true end, which cancels only before its start."""
+        ended = Future[None]()
 
         async def watched() -> T:
+            if not ended.set_running_or_notify_cancel():
+                raise asyncio.CancelledError
             try:
                 return await work
             finally:
-                ended.set()
+                ended.set_result(None)
 
-        future = self.submit(watched())
-        try:
-            return future.result()
-        except BaseException:
-            if future.cancel():
-                ended.wait(CLEANUP_SECONDS)
-            raise
+        ended.add_done_callback(lambda _: work.close())
+        return self.submit(watched()), ended
 
     def stop(self) -> None:
         """End the loop and its thread. Later work starts new ones."""

@@ -26,6 +26,7 @@ class Resources:
             )
         self._given, self._catalogue = model, catalogue
         self._model: Model | None = None
+        self._loading: asyncio.Task[Model] | None = None
         self._lock = asyncio.Lock()
         self._runs: dict[asyncio.Task[object], Future[None]] = {}
         self._when_forgotten: weakref.finalize[..., Resources] | None = None
@@ -63,12 +64,21 @@ class Resources:
                 # Sources go first: they fail fast, and a sandbox starts while the model loads.
                 await self._catalogue.open()
                 try:
-                    self._model = await in_thread(self._load)
+                    self._model = await self._loaded()
                 except BaseException:
                     await self._catalogue.close()
                     raise
                 self._when_forgotten = weakref.finalize(self, _close_soon, self._catalogue)
             return self._model
+
+    async def _loaded(self) -> Model:
+        """A load cannot be stopped, so a cancelled run leaves it for the next."""
+        self._loading = self._loading or asyncio.ensure_future(in_thread(self._load))
+        try:
+            return await asyncio.shield(self._loading)
+        finally:
+            if self._loading.done():
+                self._loading = None
 
     def _load(self) -> Model:
         given = self._given

@@ -6,8 +6,11 @@ python -m evals.bfcl_accuracy BFCL_FOLDER --server llama-server --weights Q8_0.g
 import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+from agent_runtime import load_model
+from agent_runtime.evals.bfcl import first_turn
 from agent_runtime.evals.bfcl_data import Case, load_cases, sample, to_tool
 from agent_runtime.evals.bfcl_rules import is_right
 from evals.llama_server import MODEL, Calls, read_calls, serve
@@ -36,18 +39,17 @@ def ask_peer(cases: list[Case], file: Path, program: str, weights: Path) -> None
         list(pool.map(ask, cases))
 
 
-def ask_runtime(cases: list[Case], file: Path) -> None:
-    from agent_runtime import load_model
-    from agent_runtime.evals.bfcl import first_turn
-
-    model = load_model(MODEL)
-    with ThreadPoolExecutor(SLOTS) as pool:
+def ask_runtime(cases: list[Case], file: Path, pool: list[Case]) -> None:
+    """Each case also gets the functions of `pool`, with its own definition where names clash."""
+    model = load_model(MODEL, between_tokens_seconds=5)
+    others = {f["name"]: f for case in reversed(pool) for f in case.functions}
+    with ThreadPoolExecutor(SLOTS) as clients:
 
         def ask(case: Case) -> None:
-            result = first_turn(model, case)
+            result = first_turn(model, replace(case, functions=[*others.values(), *case.functions]))
             keep(file, case, [(call.name, call.arguments) for call in result.calls])
 
-        list(pool.map(ask, cases))
+        list(clients.map(ask, cases))
 
 
 def report(cases: list[Case], sides: dict[str, dict[str, Calls]]) -> None:
@@ -66,23 +68,28 @@ def report(cases: list[Case], sides: dict[str, dict[str, Calls]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--server", required=True)
-    parser.add_argument("--weights", type=Path, required=True)
+    parser.add_argument("--server")
+    parser.add_argument("--weights", type=Path)
     parser.add_argument("--keep", type=Path, required=True, help="the folder for the answers")
     parser.add_argument("--each", type=int, default=50, help="cases of each category")
-    parser.add_argument("--only", choices=["peer", "runtime"])
+    parser.add_argument(
+        "--sides", nargs="+", choices=["peer", "runtime", "pool"], default=["peer", "runtime"]
+    )
     args = parser.parse_args()
-    cases = sample(load_cases(args.data), args.each)
+    everything = load_cases(args.data)
+    cases = sample(everything, args.each)
+    if "pool" in args.sides:  # Some tool of the pool may well fit an irrelevance case.
+        cases = [case for case in cases if case.answers]
     args.keep.mkdir(parents=True, exist_ok=True)
     sides = {}
-    for side in [args.only] if args.only else ["peer", "runtime"]:
+    for side in args.sides:
         file = args.keep / f"{side}.jsonl"
         done = kept(file)
         if left := [case for case in cases if case.id not in done]:
             if side == "peer":
                 ask_peer(left, file, args.server, args.weights)
             else:
-                ask_runtime(left, file)
+                ask_runtime(left, file, everything if side == "pool" else [])
         sides[side] = kept(file)
     report(cases, sides)
 

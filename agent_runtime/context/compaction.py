@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from agent_runtime.context.clipping import clip_to_fit
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.messages import Message, Reply, ToolSpec, User, without_tools
+from agent_runtime.messages import Message, Reply, Results, ToolSpec, User, without_tools
 from agent_runtime.tools.offer import Offer
 
 # Well under the budget, as each compaction makes the model read its prompt again.
@@ -28,6 +28,8 @@ class Compaction:
         self._conversation, self._offer, self._wanted = conversation, offer, wanted
         self._count, self._budget = count, budget
         self._start = conversation.view.index(conversation.request)
+        latest = (m for m in conversation.view[-2:] if isinstance(m, Results))
+        self._fresh = [tool for results in latest for tool in results.tools]
         self._view = without_tools(conversation.view)
         self._request = self._view[self._start]
 
@@ -43,19 +45,17 @@ class Compaction:
             return self._count(self._tools(kept), kept) + coming <= self._budget * _TARGET_SHARE
 
         cut = cuts[min(bisect_left(cuts, True, key=is_roomy), len(cuts) - 1)]
-        alone = self._count(self._wanted[:1], [self._request]) + coming
-        if alone <= self._budget < self._count(self._wanted[:1], self._bones(cut)) + coming:
+        alone = self._count(self._wanted, [self._request]) + coming
+        if alone <= self._budget < self._count(self._wanted, self._bones(cut)) + coming:
             return len(view)  # Even the bare bones of the last step do not fit.
         return cut
 
     def apply(self, cut: int) -> None:
-        """Drop unused tools, and the lowest ranked if the request crowds them. Then clip."""
+        """Drop unused tools, and used ones too if they crowd the request. Then clip."""
         kept = self._kept(cut)
-        tools = self._tools(kept)
-        bones = self._bones(cut)
-        while len(tools) > 1 and self._count(tools, bones) > self._budget:
-            found = [tool for tool in tools if not self._offer.is_fixed(tool.name)]
-            tools.remove((found[1:] or [tool for tool in tools if tool not in found])[-1])
+        tools, bones = self._tools(kept), self._bones(cut)
+        while len(tools) > len(self._wanted) and self._count(tools, bones) > self._budget:
+            tools.pop()
         kept = clip_to_fit(
             kept, self._budget, lambda ms: self._count(tools, ms), keep=self._request
         )
@@ -75,5 +75,5 @@ class Compaction:
 
     def _tools(self, kept: list[Message]) -> list[ToolSpec]:
         used = (call.name for m in kept if isinstance(m, Reply) for call in m.calls)
-        listed = [*self._wanted, *filter(None, map(self._offer.listing, used))]
+        listed = [*self._wanted, *self._fresh, *filter(None, map(self._offer.listing, used))]
         return list({tool.name: tool for tool in listed}.values())

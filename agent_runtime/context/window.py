@@ -7,7 +7,7 @@ from agent_runtime.context.clipping import clip_to_fit
 from agent_runtime.context.compaction import Compaction
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.summary import summarise
-from agent_runtime.errors import ContextOverflow, ModelError
+from agent_runtime.errors import ContextOverflow, ModelError, Overloaded
 from agent_runtime.events import Emit, Notice
 from agent_runtime.messages import (
     Message,
@@ -25,6 +25,7 @@ from agent_runtime.tools.offer import Offer
 OUTPUT_TOKENS = 512
 """The context always has at least this much left for the model to write."""
 _RESULTS_SHARE = 0.45
+_EVIDENCE_SHARE = 0.15
 _SUMMARY_SHARE = 0.1
 
 
@@ -73,10 +74,18 @@ class Window:
             [message] = clip_to_fit([message], room, lambda ms: self._count((), lead + ms))
         self._conversation.view.append(message)
 
-    def take_back(self) -> None:
-        """Remove the last message, which the model has not read."""
+    def withdraw_unanswered(self) -> None:
+        """Forget a request that got no turn, so that trying again does not repeat it."""
+        conversation = self._conversation
+        if conversation.view and conversation.view[-1] is conversation.request:
+            del conversation.messages[-1], conversation.view[-1]
+
+    def replace_results(self, results: Results) -> None:
+        """The model has not read the last results yet."""
         self._conversation.messages.pop()
-        self._conversation.view.pop()
+        earlier = self._conversation.view.pop()
+        self.add(results)
+        self.show(earlier.tools if isinstance(earlier, Results) else ())
 
     def show(self, tools: Sequence[ToolSpec]) -> None:
         """Offer more tools after the last message, which leaves the KV cache valid."""
@@ -93,8 +102,10 @@ class Window:
     async def _compact(self) -> None:
         conversation, before = self._conversation, self.prompt
         summary_tokens = min(int(self._budget * _SUMMARY_SHARE), 1024)
-        wanted = await self._offer.for_request(conversation.request.text)
-        self._make_room(wanted)
+        request = User(conversation.request.text)
+        self._offer.limit(int(self._budget * (1 - _EVIDENCE_SHARE)) - self._count((), [request]))
+        wanted = await self._offer.for_request(request.text)
+        self._make_room(self._count(wanted, [request]))
         if self._model.count(before) <= self._budget:
             return
         plan = Compaction(conversation, self._offer, wanted, self._count, self._budget)
@@ -104,10 +115,8 @@ class Window:
             await self._fold(replace(before, messages=folded), summary_tokens)
         plan.apply(cut)
 
-    def _make_room(self, wanted: Sequence[ToolSpec]) -> None:
-        """A request that is past the budget by itself extends it for this run, with room to work."""
-        best = [tool for tool in wanted if not self._offer.is_fixed(tool.name)] or wanted
-        alone = self._count(best[:1], [User(self._conversation.request.text)])
+    def _make_room(self, alone: int) -> None:
+        """A request that passes the budget with its fewest tools extends it for this run."""
         if alone > self._budget and not self._extended:
             self._emit(
                 Notice(
@@ -124,6 +133,8 @@ class Window:
         self._emit(Notice(f"Summarising {len(old.messages)} earlier messages."))
         try:
             summary, usage = await summarise(self._model, old, self._budget, most, self._priority)
+        except Overloaded:
+            raise  # Nothing has changed yet, so a later try loses nothing.
         except ModelError as error:
             self._emit(
                 Notice(f"The summary failed, so those messages only leave the prompt: {error}")

@@ -40,14 +40,14 @@ class PageCache:
     def resident_bytes(self) -> int:
         return self._bytes(self._resident)
 
-    def has_room(self, tokens: list[int], promised: int) -> bool:
-        """Whether `tokens` fit beside the pages in use and `promised` more."""
-        in_use = [page for page in self._resident if page.users]
-        shared = sum(page.users > 0 for page in self._match(tokens)[0][:-1])
-        needed = promised + self.pages_for(tokens) - shared
-        return self._bytes(in_use) + needed * self._shape.bytes <= self._budget
+    def has_room(self, prompt: list[int], others: list[tuple[Sequence, list[int]]]) -> bool:
+        """Whether `prompt` fits beside other sequences, once those have read their own prompts."""
+        held = {page for sequence, _ in others for page in sequence.pages}
+        owed = sum(max(0, self._pages_for(own) - len(sequence.pages)) for sequence, own in others)
+        needed = self._pages_for(prompt) - len(held.intersection(self._match(prompt)[0][:-1]))
+        return self._bytes(held) + (owed + needed) * self._shape.bytes <= self._budget
 
-    def pages_for(self, prompt: list[int]) -> int:
+    def _pages_for(self, prompt: list[int]) -> int:
         """With room for a turn of the usual length. A longer one may pass the budget."""
         return -(-(len(prompt) + min(self._shape.tokens, 128)) // self._shape.tokens)
 

@@ -17,9 +17,16 @@ class DraftModel:
         self._sequence.marks.clear()
         runner.cache.settle(self._sequence)
         self._verified: tuple[int, State] | None = None
+        self._behind = False
 
-    def guess(self, verified: list[int], drafted: list[int], grammar: Grammar) -> Guess:
+    def guess(self, verified: list[int], drafted: list[int], grammar: Grammar) -> Guess | None:
+        """None while it catches up on a long prompt, a chunk a pass, so that no stream stalls."""
         sequence = self._sequence
+        if self._behind or len(verified) - sequence.length > MAX_ROWS:
+            if not self._behind:
+                self._read(verified[sequence.length : sequence.length + MAX_ROWS])
+            self._behind = True
+            return None
         if self._verified is None:
             logits = self._read(verified[sequence.length :])
             self._verified = sequence.length, sequence.state
@@ -30,6 +37,7 @@ class DraftModel:
         return Guess(token, (id(self.runner), int(confidence * 8)), confidence)
 
     def forget_drafts(self) -> None:
+        self._behind = False
         if self._verified is not None:
             self._sequence.rewind(*self._verified)
             self._verified = None
@@ -39,8 +47,6 @@ class DraftModel:
         self.runner.cache.close(self._sequence)
 
     def _read(self, tokens: list[int]) -> Tensor:
-        for start in range(0, len(tokens), MAX_ROWS):
-            chunk = tokens[start : start + MAX_ROWS]
-            logits = self.runner.run([Segment(self._sequence, chunk, [len(chunk) - 1])])
-            self._sequence.commit(chunk)
+        logits = self.runner.run([Segment(self._sequence, tokens, [len(tokens) - 1])])
+        self._sequence.commit(tokens)
         return logits[0]

@@ -94,7 +94,7 @@ class Drafter:
         if id(runner) not in self._models:
             self._models[id(runner)] = DraftModel(runner, self._prompt)
         guess = self._models[id(runner)].guess(self._prompt + output, drafted, grammar)
-        return found if chance > self._chance(guess) else guess
+        return found if not guess or chance > self._chance(guess) else guess
 
     def _first_tokens(self, forecasts: Iterable[Forecast], grammar: Grammar) -> Iterator[Guess]:
         """Forecasts that start with the same token add their chances."""

@@ -21,7 +21,7 @@ from agent_runtime.engine.pins import PinStore, renew
 from agent_runtime.engine.requests import Finished, Request, Update
 from agent_runtime.engine.runner import Runner
 from agent_runtime.engine.scheduler import schedule
-from agent_runtime.errors import ContextOverflow, Overloaded
+from agent_runtime.errors import ContextOverflow, ModelError, Overloaded
 
 MAX_RUNNING = 32
 # A request waits for another that is about to compute this many more of its tokens.
@@ -152,8 +152,9 @@ class Engine:
             if behind or len(peers) >= MAX_RUNNING:
                 return False
             # Batch work never keeps an interactive request out, for want of a place or of memory.
-            owed = (cache.pages_for(p.request.prompt) - len(p.sequence.pages) for p in peers)
-            if peers and not cache.has_room(prompt, sum(max(0, pages) for pages in owed)):
+            if peers and not cache.has_room(
+                prompt, [(p.sequence, p.request.prompt) for p in peers]
+            ):
                 return False
             if any(
                 common_prefix(peer.request.prompt, prompt) > peer.sequence.length + _WORTH_WAITING
@@ -215,9 +216,13 @@ class Engine:
         """An error ends these jobs, and the engine goes on with the others."""
         try:
             yield
-        except Exception as error:
+        except BaseException as error:  # A panic in a Rust library is no `Exception`.
             for job in jobs:
-                job.emit(error)
+                job.emit(
+                    error
+                    if isinstance(error, Exception)
+                    else ModelError(f"The engine failed: {error!r}")
+                )
                 with suppress(Exception):
                     self._leave(job)
 

@@ -43,7 +43,8 @@ def load_cases(path: str | Path) -> list[Case]:
             cases += _read_cases(file, match[1].lower())
     if not cases:
         raise ConfigError(
-            f"No BFCL cases in {path}. Files are named like BFCL_v4_parallel.json, for the "
+            f"No BFCL cases in {path}. They lie one a line, in files named like "
+            "BFCL_v4_parallel.json, for the "
             f"categories {', '.join(CATEGORIES)}."
         )
     return cases
@@ -65,6 +66,10 @@ def _read_cases(file: Path, category: str) -> Iterator[Case]:
             raise ConfigError(
                 f"{file}: the question of {row['id']} is not a list of turns."
             ) from None
+        if not all(
+            isinstance(f, dict) and {"name", "parameters"} <= f.keys() for f in row["function"]
+        ):
+            raise ConfigError(f"{file}: a function of {row['id']} lacks its name or parameters.")
         expected = [] if answers is None else answers[row["id"]]
         yield Case(row["id"], category, instructions, prompt, row["function"], expected)
 

@@ -22,6 +22,7 @@ Approver = Callable[[Call], bool | Awaitable[bool]]
 WAITING = "Not run: it needs approval, and has none yet."
 _REFUSED = "Not run: the user did not approve it."
 _INTERRUPTED = "Interrupted. It may or may not have taken effect."
+_STILL_RUNNING = "It may still be running."
 _CANCEL_SECONDS = 5.0
 
 
@@ -83,6 +84,10 @@ class Executor:
             raise ToolError(f"There is no tool named {call.name!r}.")
         if tool.sequential and previous:
             await asyncio.wait([previous])
+            if any(
+                c.name == call.name and str(c.error).endswith(_STILL_RUNNING) for c in self.calls
+            ):
+                raise ToolError("Not run: an earlier call of this tool may not have ended.")
         if fault := argument_fault(tool.parameters, call.arguments):
             raise ToolError(f"Invalid arguments. {fault}")
         if tool.needs_approval:
@@ -113,7 +118,7 @@ async def _invoke(tool: Tool, arguments: dict[str, Any]) -> Any:
     except TimeoutError:
         if not limit.expired():
             raise
-        fate = "It was cancelled." if is_async(tool.function) else "It may still be running."
+        fate = "It was cancelled." if is_async(tool.function) else _STILL_RUNNING
         raise ToolError(f"Timed out after {tool.timeout:g} s. {fate}") from None
 
 

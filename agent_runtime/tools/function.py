@@ -75,12 +75,12 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
         raise ToolDefinitionError(
             f"{function!r} is not a tool. Pass a typed function, a Tool, an MCP or a Sandbox."
         )
-    inner = function.func if isinstance(function, functools.partial) else function
-    options = dict(getattr(inner, _OPTIONS, {}))
+    inner, bound, options = _unwrap(function)
     name = options.pop("name", None) or getattr(inner, "__name__", type(inner).__name__)
     doc = docstring_parser.parse(inspect.getdoc(inner) or "")
     try:
-        signature = _Signature(function, inner, {p.arg_name: p.description for p in doc.params})
+        docs = {p.arg_name: p.description for p in doc.params}
+        signature = _Signature(function, inner, bound, docs)
     except (ValueError, TypeError, NameError, pydantic.PydanticUserError) as error:
         cause = str(error).split("\n")[0].split(". Set `arbitrary")[0]
         raise ToolDefinitionError(
@@ -90,6 +90,21 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
         ) from None
     description = (doc.description or "").strip()
     return Tool(name, description, signature.schema, _wrap(function, signature.call), **options)
+
+
+def _unwrap(function: Any) -> tuple[Any, set[str], dict[str, Any]]:
+    """What lies under any partials, the keywords that those bind, and the outermost options."""
+    bound: set[str] = set()
+    options = None
+    while True:
+        options = options or getattr(function, _OPTIONS, None)
+        under = inspect.unwrap(function)
+        if isinstance(under, functools.partial):
+            bound |= under.keywords.keys()
+            function = under.func
+        else:
+            options = options or getattr(type(under).__call__, _OPTIONS, {})
+            return function if inspect.isroutine(under) else under, bound, dict(options)
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -121,13 +136,16 @@ class _Signature:
     """Turns JSON arguments into a call of a function."""
 
     def __init__(
-        self, function: Callable[..., Any], inner: Callable[..., Any], docs: dict[str, str | None]
+        self,
+        function: Callable[..., Any],
+        inner: Callable[..., Any],
+        bound: set[str],
+        docs: dict[str, str | None],
     ) -> None:
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError("it yields its result, and must return it")
         self._function = function
         # What a partial has bound is the caller's choice, and may be a secret.
-        bound = getattr(function, "keywords", {}) if function is not inner else {}
         parameters = inspect.signature(function).parameters
         self._parameters = [p for p in parameters.values() if p.name not in bound]
         hints = _hints(inner, self._parameters)

@@ -8,6 +8,7 @@ from agent_runtime.errors import ConfigError
 from agent_runtime.messages import Call, Listing
 from agent_runtime.portal import in_thread
 from agent_runtime.tools.catalogue import Catalogue
+from agent_runtime.tools.function import as_tool
 from agent_runtime.tools.picker import Picker
 from agent_runtime.tools.tool import Tool
 
@@ -26,10 +27,9 @@ class Offer:
             raise ConfigError(f"allow must be a list of tool names, such as [{allow!r}].")
         self._catalogue, self._picker = catalogue, picker
         self._allow = (
-            None
-            if allow is None
-            else {getattr(a, "__name__", getattr(a, "name", a)) for a in allow}
+            None if allow is None else {a if isinstance(a, str) else as_tool(a).name for a in allow}
         )
+        self._share = picker.share
         self._found: list[Tool] = []
         query = {
             "type": "object",
@@ -52,10 +52,11 @@ class Offer:
         tool = self.get(name)
         return self._listings([tool])[0] if tool else None
 
-    def is_fixed(self, name: str) -> bool:
-        """Whether every request is shown this tool, and not for bearing on it."""
-        tool = self.get(name)
-        return tool is not None and (tool.pinned or tool is self._search)
+    def limit(self, tokens: int) -> None:
+        """A long request leaves the tools only `tokens`, so they may need ranking after all."""
+        if tokens < self._share:
+            self._share, self._all = tokens, None
+            self._refresh()
 
     async def for_request(self, request: str) -> list[Listing]:
         if self._fits:
@@ -84,7 +85,9 @@ class Offer:
 
     async def _best(self, query: str, most: int) -> list[Tool]:
         catalogue, allowed = self._all or {}, self._allowed
-        return await in_thread(lambda: self._picker.search(catalogue, allowed, query, most))
+        return await in_thread(
+            lambda: self._picker.search(catalogue, allowed, query, most, self._share)
+        )
 
     def _listings(self, tools: Iterable[Tool]) -> list[Listing]:
         return [found[0] for tool in dict.fromkeys(tools) if (found := self._picker.listing(tool))]
@@ -96,4 +99,4 @@ class Offer:
             self._allowed = (
                 tools if allow is None else {n: t for n, t in tools.items() if n in allow}
             )
-            self._fits = self._picker.fits(self._allowed.values())
+            self._fits = self._picker.fits(self._allowed.values(), self._share)

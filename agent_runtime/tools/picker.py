@@ -32,27 +32,33 @@ class Picker:
         strict: bool,
         embedder: "EmbedderSource",
     ) -> None:
-        self._count, self._share, self._embedder = count, share, embedder
+        self._count, self.share, self._embedder = count, share, embedder
         self.most, self._strict = most, strict  # A strict `most` holds even where more would fit.
         self._listings = WeakKeyDictionary[Tool, tuple[Listing, int] | None]()
         self._index: tuple[Mapping[str, Tool], ToolIndex] | None = None
         self._lock = threading.Lock()
 
-    def fits(self, tools: Iterable[Tool]) -> bool:
-        total = shown = 0
+    def fits(self, tools: Iterable[Tool], share: int) -> bool:
+        """Pinned tools and one other are always shown, so there is then nothing to choose."""
+        total = choices = 0
         for tool in tools:
             if found := self.listing(tool):
-                total, shown = total + found[1], shown + (not tool.pinned)
-            if total > self._share or (self._strict and shown > self.most):
+                total, choices = total + found[1], choices + (not tool.pinned)
+            if choices > 1 and (total > share or (self._strict and choices > self.most)):
                 return False
         return True
 
     def search(
-        self, catalogue: Mapping[str, Tool], allowed: Mapping[str, Tool], query: str, most: int
+        self,
+        catalogue: Mapping[str, Tool],
+        allowed: Mapping[str, Tool],
+        query: str,
+        most: int,
+        share: int,
     ) -> list[Tool]:
         """The best tools that are not pinned: one, and as many more as fit beside the pinned."""
         pinned = {name for name, tool in allowed.items() if tool.pinned}
-        room = self._share - sum(found[1] for n in pinned if (found := self.listing(allowed[n])))
+        room = share - sum(found[1] for n in pinned if (found := self.listing(allowed[n])))
         allow = None if allowed is catalogue else allowed.keys()
         chosen: list[Tool] = []
         for tool in self._indexed(catalogue).search(query, most + len(pinned) + 4, allow=allow):
@@ -75,7 +81,7 @@ class Picker:
         parameters = {key: value for key, value in tool.parameters.items() if key != "$schema"}
         listing = Listing(tool.name, tool.description, parameters)
         for length in _DESCRIPTION_LENGTHS:
-            if self._count(listing) <= self._share // 3:
+            if self._count(listing) <= self.share // 3:
                 break
             description = _shorten(tool.description, max(2 * length, 160))
             listing = Listing(tool.name, description, _shorten_descriptions(parameters, length))

@@ -2,13 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
+import regex
 from jsonschema import (
     Draft4Validator,
     Draft7Validator,
     Draft202012Validator,
     SchemaError,
+    ValidationError,
     validators,
 )
 from referencing import Registry
@@ -23,8 +27,8 @@ _MAX_FAULT_LENGTH = 300
 def schema_fault(schema: Schema) -> str | None:
     """Why `schema` is no JSON Schema, if it is none."""
     try:
-        json.dumps(schema, allow_nan=False)
-        _validator_class(schema).check_schema(schema)
+        json.dumps(schema)
+        _validator_class(schema).check_schema(schema, format_checker=None)
     except SchemaError as error:
         return f"its schema is invalid at {error.json_path}: {error.message[:_MAX_FAULT_LENGTH]}"
     except (TypeError, ValueError, RecursionError) as error:
@@ -35,7 +39,7 @@ def schema_fault(schema: Schema) -> str | None:
 def argument_fault(schema: Schema, arguments: object) -> str | None:
     """What is wrong with `arguments`, in words for the model, if anything is."""
     # An empty registry: the default one would fetch a remote `$ref`.
-    validator = _validator_class(schema)(schema, registry=Registry())
+    validator = _with_ecma_patterns(_validator_class(schema))(schema, registry=Registry())
     faults = []
     try:
         for error in validator.iter_errors(arguments):
@@ -46,6 +50,22 @@ def argument_fault(schema: Schema, arguments: object) -> str | None:
     except Unresolvable as error:
         return f"the tool's schema refers to {error.ref}, which it does not contain"
     return "; ".join(faults) or None
+
+
+@cache
+def _with_ecma_patterns(validator: Any) -> Any:
+    """Python's `re` lacks `\\p{L}` and `(?<name>)`, and cannot be stopped on a runaway pattern."""
+
+    def pattern(_: Any, source: str, value: object, __: Schema) -> Iterator[ValidationError]:
+        try:
+            matches = not isinstance(value, str) or regex.search(source, value, timeout=0.2)
+        except (regex.error, TimeoutError) as error:
+            yield ValidationError(f"the pattern {source!r} cannot be checked: {error}")
+        else:
+            if not matches:
+                yield ValidationError(f"{value!r} does not match {source!r}")
+
+    return validators.extend(validator, {"pattern": pattern})  # type: ignore[no-untyped-call]
 
 
 def _validator_class(schema: Schema) -> Any:

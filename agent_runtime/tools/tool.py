@@ -39,6 +39,10 @@ class ToolOutput:
     images: tuple[Image, ...] = ()
     error: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not isinstance(self.error, str | None):
+            raise TypeError("A ToolOutput's text and error must be strings.")
+
 
 @dataclass(frozen=True)
 class CallScope:

@@ -140,3 +140,31 @@ def test_a_server_that_cannot_start_closes_the_others():
     with pytest.raises(MCPError, match="no-such-server"):
         Agent(ScriptedModel([]), [sound, MCP("no-such-server")]).run("Go.")
     assert not sound.tools()
+
+
+@pytest.mark.parametrize("words", [2800, 6000])
+def test_a_long_request_keeps_the_pinned_tools_and_the_one_that_it_needs(words):
+    @tool(pinned=True)
+    def always() -> None: ...
+
+    few = [*READY_MADE[:12], next(f for f in READY_MADE if f.__name__ == "to_roman")]
+    model = ScriptedModel([[("to_roman", {"number": 4})], "ok"])
+    with Agent(model, [few, always]) as agent:
+        events = list(agent.stream("Write 4 in Roman numerals. " + ".... " * words))
+    assert all({"always", "to_roman"} <= set(shown(p)) for p in model.prompts)
+    assert sum(event.type == "notice" for event in events) == (words == 6000)
+    assert ("search_tools" in shown(model.prompts[0])) == (words == 2800)
+
+
+def test_a_found_tool_survives_an_approval_stop_and_a_compaction():
+    @tool(pinned=True, needs_approval=True)
+    def read() -> str:
+        return "word " * 2000
+
+    search = ("search_tools", {"query": "Roman numerals"})
+    model = ScriptedModel([[("read", {})], [("read", {}), search], "ok"])
+    with Agent(model, [READY_MADE, read], context_tokens=1500) as agent:
+        agent.resume(agent.resume(agent.run("Convert 3 miles to km."), True), True)
+    assert "Summary" in model.prompts[-1].messages[0].text and "to_roman" in shown(
+        model.prompts[-1]
+    )

@@ -1,5 +1,6 @@
 import enum
 import functools
+import json
 import socket
 from dataclasses import dataclass
 from datetime import date
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_runtime import Agent, Context, Image, ToolDefinitionError, tool
+from agent_runtime import Agent, Context, Image, Tool, ToolDefinitionError, tool
 from agent_runtime.testing import ScriptedModel
 from agent_runtime.tools.function import as_tool
 
@@ -164,3 +165,37 @@ def test_an_unusable_tool_gets_a_short_error(function, cause):
     with pytest.raises(ToolDefinitionError, match=cause) as caught:
         Agent(ScriptedModel([]), [function])
     assert len(str(caught.value)) < 320 and "\n" not in str(caught.value)
+
+
+def test_options_and_bound_values_hold_through_any_wrapping():
+    def query(text: str, key: str) -> str:
+        return key + text
+
+    class Wiper:
+        @tool(needs_approval=True)
+        def __call__(self) -> None: ...
+
+    marked = tool(name="q", needs_approval=True)(functools.partial(query, key="secret"))
+    made = as_tool(functools.partial(marked))
+    assert (made.name, made.needs_approval, list(made.parameters["properties"])) == (
+        "q",
+        True,
+        ["text"],
+    )
+    assert made.function(text="!", key="mine") == "secret!"
+    assert as_tool(Wiper()).needs_approval
+
+
+def test_arrays_arrive_whole():
+    import numpy
+
+    def count(limit: float = float("inf")):
+        return {"n": numpy.int64(3), "all": numpy.arange(2000)}
+
+    assert json.loads(call(count, {}).output) == {"n": 3, "all": list(range(2000))}
+
+
+@pytest.mark.parametrize(("text", "passes"), [("Ærø", True), ("a1", False)])
+def test_patterns_are_read_as_json_schema_writes_them(text, passes):
+    schema = {"properties": {"a": {"type": "string", "pattern": r"^(?<word>\p{L}+)$"}}}
+    assert (call(Tool("t", "", schema, dict), {"a": text}).error is None) == passes

@@ -17,6 +17,7 @@ from agent_runtime import (
 )
 from agent_runtime.messages import Call, Reply, Results, Usage
 from agent_runtime.models.model import Turn
+from agent_runtime.portal import Portal
 from agent_runtime.testing import ScriptedModel
 
 
@@ -321,3 +322,54 @@ def test_bad_run_options_are_named(options):
 def test_a_call_cannot_be_required_with_no_tool():
     with pytest.raises(ConfigError, match="no tool"):
         run(["ok"], [], tool_choice="required")
+
+
+def test_allow_knows_a_renamed_function_by_its_new_name():
+    twice = tool(name="twice")(double)
+    model = ScriptedModel([[("twice", {"n": 1}), ("double", {"n": 1})], "ok"])
+    result = Agent(model, [double, twice]).run("Go.", allow=[twice])
+    assert [call.error is None for call in result.calls] == [True, False]
+
+
+def test_a_sequential_tool_never_overlaps_a_call_that_timed_out():
+    release = threading.Event()
+
+    @tool(sequential=True, timeout=0.05)
+    def hang() -> None:
+        release.wait()
+
+    result = run([[("hang", {})] * 2, "ok"], [hang])
+    release.set()
+    assert result.calls[1].error.startswith("Not run")
+
+
+def test_a_model_error_hands_over_the_calls_so_far():
+    with pytest.raises(ModelError) as caught:
+        run([[("double", {"n": 4})]], [double])
+    assert [call.output for call in caught.value.calls] == ["8"]
+
+
+def test_cancelled_runs_share_one_load():
+    loads, release = [], threading.Event()
+
+    def load():
+        loads.append(1)
+        release.wait()
+        return ScriptedModel(["ok"])
+
+    async def main():
+        agent = Agent(load)
+        for _ in range(3):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(agent.arun("Go."), 0.05)
+        release.set()
+        return await agent.arun("Go.")
+
+    assert (asyncio.run(main()).output, loads) == ("ok", [1])
+
+
+def test_a_finalizer_may_submit_from_inside_a_submit():
+    portal = Portal("test")
+    with portal._lock:
+        assert portal.submit(asyncio.sleep(0, 1)).result() == 1
+    portal.stop()

@@ -45,7 +45,9 @@ class SmolLM2(Generic):
         listed = {
             k: _parameter(as_dict(v), k in found.required) for k, v in found.properties.items()
         }
-        shared = {k: tool.parameters[k] for k in ("$defs", "definitions") if k in tool.parameters}
+        shared: Schema = {
+            k: tool.parameters[k] for k in ("$defs", "definitions") if k in tool.parameters
+        }
         return {"name": tool.name, "description": tool.description, "parameters": listed, **shared}
 
     def write_tools(self, tools: Sequence[ToolSpec]) -> str:
@@ -67,7 +69,7 @@ def _parameter(schema: Schema, required: bool) -> Schema:
         rest = as_dict(choices[0]) | rest
     declared = rest.pop("type", "any")
     names = declared if isinstance(declared, list) else [declared]
-    kind = " or ".join(_TYPES.get(name, name) for name in names)
+    kind = " or ".join(_TYPES.get(name, str(name)) for name in names)
     item = as_dict(rest.get("items"))
     if kind == "list" and item.keys() == {"type"} and str(item["type"]) in _TYPES:
         kind = f"List[{_TYPES[rest.pop('items')['type']]}]"
