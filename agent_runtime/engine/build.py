@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from llguidance import LLTokenizer
 
+from agent_runtime.engine.allocator import keep_freed_memory
 from agent_runtime.engine.cache import PageCache
 from agent_runtime.engine.engine import Engine
 from agent_runtime.engine.loading import load_network, pick_device
@@ -41,6 +42,8 @@ def build_engine(
     for path in set(draft_folders.values()):
         network = load_network(path, probe, device, "auto").network
         drafts[path] = runner(network, budget // 8, Spill(0, 0, exact=True))
+    if device.type == "cpu":
+        keep_freed_memory()
     spill = Spill(options.cache_ram_bytes, options.cache_disk_bytes, exact=exact)
     return Engine(
         runner(loaded.network, budget, spill),

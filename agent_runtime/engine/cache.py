@@ -155,8 +155,9 @@ class PageCache:
         return page
 
     def _allocate(self, page: Page) -> None:
-        self._make_room(self._shape.bytes)
-        page.kv = self._shape.allocate()
+        # An evicted page's memory is mapped already. What it holds is masked until overwritten.
+        freed = self._make_room(self._shape.bytes)
+        page.kv = self._shape.allocate() if freed is None else freed
         self._resident[page] = None
 
     def _fetch(self, pages: list[Page]) -> None:
@@ -172,20 +173,23 @@ class PageCache:
             for page in pages
         )
 
-    def _make_room(self, needed: int) -> None:
+    def _make_room(self, needed: int) -> torch.Tensor | None:
+        """Evict idle pages. Returns the memory of the last."""
+        freed = None
         while self.resident_bytes + needed > self._budget:
             page = next((p for p in self._resident if not p.users and not p.fetching), None)
             if page is None:
-                return
+                break
             lost = self._spill.add(page) if page.worth_spilling and page.copy is None else ()
             for other in lost:
                 if other.kv is None and not other.users:
                     self._drop(other)
             self._resident.pop(page, None)
-            page.kv, page.loading = None, None
+            freed, page.kv, page.loading = page.kv, None, None
             page.states = {at: {} for at in page.states}
             if page.copy is None:
                 self._drop(page)
+        return freed
 
     def _drop(self, top: Page) -> None:
         """Forget a page and all that follow it. A sequence that holds some may go on."""

@@ -142,7 +142,7 @@ def test_a_server_that_cannot_start_closes_the_others():
     assert not sound.tools()
 
 
-@pytest.mark.parametrize("words", [2800, 6000])
+@pytest.mark.parametrize("words", [3050, 6000])
 def test_a_long_request_keeps_the_pinned_tools_and_the_one_that_it_needs(words):
     @tool(pinned=True)
     def always() -> None: ...
@@ -153,7 +153,7 @@ def test_a_long_request_keeps_the_pinned_tools_and_the_one_that_it_needs(words):
         events = list(agent.stream("Write 4 in Roman numerals. " + ".... " * words))
     assert all({"always", "to_roman"} <= set(shown(p)) for p in model.prompts)
     assert sum(event.type == "notice" for event in events) == (words == 6000)
-    assert ("search_tools" in shown(model.prompts[0])) == (words == 2800)
+    assert ("search_tools" in shown(model.prompts[0])) == (words == 3050)
 
 
 def test_a_found_tool_survives_an_approval_stop_and_a_compaction():
