@@ -17,7 +17,8 @@ from agent_runtime.tools.offer import Offer
 from agent_runtime.tools.tool import CallScope
 
 _REPEATED = (
-    "You have made these calls before, with the same results. Use them, or try something else."
+    "You have made these calls before, with the same results. "
+    "Do something else, or answer my question now in plain words."
 )
 _STUCK_AFTER = 3
 

@@ -115,6 +115,11 @@ class Results:
     calls: tuple[Call, ...]
     tools: tuple[ToolSpec, ...] = ()
 
+    @property
+    def invite_a_call(self) -> bool:
+        """They bring new tools, or nothing to answer with."""
+        return bool(self.tools) or all(call.error is not None for call in self.calls)
+
 
 Message = User | Reply | Results
 

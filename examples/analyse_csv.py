@@ -5,9 +5,7 @@ from pathlib import Path
 
 from agent_runtime import Agent, Sandbox
 
-INSTRUCTIONS = (
-    "sales.csv has the columns month and revenue. Write whole scripts, with their imports."
-)
+INSTRUCTIONS = "sales.csv has the columns month and revenue."
 TASK = (
     "Use Python with pandas to read sales.csv, plot revenue by month with df.plot, "
     "and print the total revenue."

@@ -30,7 +30,7 @@ install_bubblewrap() {
     fi
 }
 
-ask "Get the current time in Tokyo, write 1987 in Roman numerals, and find the prime factors of 9009." \
+ask "Get the current time in Tokyo, the prime factors of 9009, and the 30th Fibonacci number." \
     --tools "$root/tools" --mcp "$root/tools/mcp/time.json"
 
 has_sandbox || install_bubblewrap

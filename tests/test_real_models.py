@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_runtime import Agent, Conversation, load_model
+from agent_runtime import Agent, Conversation, ToolError, load_model, tool
 from agent_runtime.cli.tool_files import load_tools
 from evals.speed.texts import CITIES
 from tests.real_parts import LARGE, SMALL
@@ -97,6 +97,21 @@ def test_a_tool_found_later_is_used(model):
     assert second.usage.cached_tokens > first.usage.peak_prompt_tokens
 
 
+def test_a_tool_that_an_error_names_is_appended_and_used(model):
+    @tool(pinned=True)
+    def chapter_label(chapter: int) -> str:
+        """The label of a chapter."""
+        raise ToolError(f"Retired. Call to_roman with the number {chapter}.")
+
+    with Agent(
+        model, [load_tools(ROOT / "tools"), chapter_label], max_tools=2, max_steps=2
+    ) as agent:
+        conversation = Conversation()
+        result = agent.run("Get the label of chapter 14.", conversation=conversation)
+    assert "to_roman" not in [listing.name for listing in conversation.tools]
+    assert (result.calls[-1].step, result.calls[-1].output) == (2, "XIV")
+
+
 def test_a_fact_survives_in_the_rolling_summary(model):
     conversation = Conversation()
     with Agent(model, instructions="Reply in one short sentence.", context_tokens=400) as agent:
@@ -121,7 +136,7 @@ def output_of(*command):
 @pytest.mark.docker
 def test_the_main_job():
     printed = output_of("sh", ROOT / "examples/main_job.sh")
-    assert "MCMLXXXVII" in printed and "13" in printed and "338350" in printed.replace(",", "")
+    assert all(n in printed.replace(",", "") for n in ("3 3 7 11", "832040", "338350"))
 
 
 def test_the_quickstart():

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from agent_runtime.context.clipping import clip_to_fit
 from agent_runtime.messages import Message, Prompt, Usage, User
-from agent_runtime.models.model import Model, Priority, Rules
+from agent_runtime.models.model import AnswerFormat, Model, Priority, Rules
 
 _ASK = (
-    "Summarize our conversation so far in a short list. Include every name, number and fact that "
-    "I told you or that a tool returned, and all that an earlier summary says."
+    "Write down everything that I have told you and every result, from the very beginning, with "
+    "all that an earlier summary says. Keep names and numbers exact, and be brief."
 )
+# Left to itself, a small model describes the request for a summary, or starts from the end.
+_OPENING = AnswerFormat("regex", "The user first said(?s:.+)")
 
 
 async def summarise(
@@ -22,6 +24,6 @@ async def summarise(
         return model.count(replace(prompt, messages=tuple(messages)))
 
     messages = clip_to_fit([*prompt.messages, ask], budget, count, keep=ask)
-    rules = Rules(max_tokens=most, priority=priority, summarising=True)
+    rules = Rules(max_tokens=most, answer=_OPENING, priority=priority, summarising=True)
     turn = await model.generate(replace(prompt, messages=tuple(messages)), rules, lambda _: None)
     return turn.reply.text.strip(), turn.usage

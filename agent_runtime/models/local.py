@@ -9,7 +9,7 @@ from agent_runtime.engine.grammar import ANY_TEXT
 from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Prefill
-from agent_runtime.messages import Prompt, Reply, ToolSpec, Usage, User, without_tools
+from agent_runtime.messages import Prompt, Reply, Results, ToolSpec, Usage, User, without_tools
 from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.forecast import Forecaster
@@ -75,16 +75,14 @@ class LocalModel:
             )
         thought = self._transcript.thought(encoded.tokens)
         forecast = Forecaster(self.dialect, rules.tools, _request(prompt)) if rules.tools else None
-        opener, asked = (
-            self.vocabulary.encode(self.dialect.opener)[0],
-            isinstance(prompt.messages[-1], User),
-        )
+        last, opener = prompt.messages[-1], self.vocabulary.encode(self.dialect.opener)[0]
+        invited = isinstance(last, Results) and last.invite_a_call
         request = Request(
             encoded.tokens,
             min(rules.max_tokens or self.context_limit, self.context_limit - size),
             turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), thought),
             forecast=forecast,
-            opening_bias={opener: self.dialect.call_bias} if asked else {},
+            opening_bias={} if invited else {opener: self.dialect.call_bias},
             marks=(encoded.preamble,),
             interactive=rules.priority == "interactive",
         )

@@ -38,7 +38,7 @@ class Reader:
     def finish(self, *, cut_off: bool) -> None:
         if self._calling:
             self.declined = not (self.calls or self.text.strip() or cut_off)
-        elif self._tools and not self.text and self._unread in self._dialect.refusals:
+        elif self._tools and not self.text and self._unread.startswith(self._dialect.refusals):
             self.declined = not self._rules.answer
         if not (self._calling or self.declined or self._thought == "open"):
             self._say(len(self._unread))
@@ -66,7 +66,7 @@ class Reader:
         elif opener in unread:
             self._say(unread.index(opener))
             self._calling = True
-        elif self.text or not any(refusal.startswith(unread) for refusal in self._dialect.refusals):
+        elif self.text or not any(r.startswith(unread[: len(r)]) for r in self._dialect.refusals):
             # What may yet become the opener is held back.
             held = next(n for n in range(len(opener), -1, -1) if unread.endswith(opener[:n]))
             self._say(len(unread) - held)

@@ -67,14 +67,14 @@ class Offer:
         return self._listings(fixed + await self._best(request, self._picker.most))
 
     async def after_step(self, plan: str, calls: Iterable[Call]) -> list[Listing]:
-        """Tools that the model searched for, that its words call for, or that a result names."""
+        """Tools that the model searched for, that its words call for, or that an error names."""
         self._refresh()
         if self._fits:
             return self._listings(self._allowed.values())
         found, self._found = self._found, []
         if plan.strip():
             found += await self._best(plan, _FOUND_BY_STEP)
-        words = (w for c in calls for w in re.findall(r"\w+(?:[-._]\w+)+", c.report[:2000]))
+        words = (w for c in calls for w in re.findall(r"\w+(?:[-._]\w+)+", (c.error or "")[:2000]))
         named = [self._allowed[word] for word in dict.fromkeys(words) if word in self._allowed]
         return self._listings(found + named[:_FOUND_BY_STEP])
 

@@ -6,7 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from agent_runtime import MCP, Agent, Conversation, MCPError, Tool, ToolDefinitionError, tool
+from agent_runtime import (
+    MCP,
+    Agent,
+    Conversation,
+    MCPError,
+    Tool,
+    ToolDefinitionError,
+    ToolError,
+    tool,
+)
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.testing import ScriptedModel
 
@@ -55,7 +64,7 @@ def test_many_tools_are_retrieved_within_their_share():
 def test_tools_found_later_are_appended(turn):
     @tool(pinned=True)
     def hint() -> str:
-        return "Use to_roman for that."
+        raise ToolError("Use to_roman for that.")
 
     model = ScriptedModel([turn, [("to_roman", {"number": 4})], "ok"])
     result = Agent(model, [READY_MADE, hint]).run("Convert 3 miles to km.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent_runtime.messages import Call, ToolSpec
+from agent_runtime.messages import Call, Results, ToolSpec
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.model import Rules
 
@@ -45,9 +45,9 @@ class Dialect(ABC):
     """What parts a turn's text from its calls. None if a turn never has both."""
     thought = Marks("<think>", "</think>", "\n\n")
     call_bias = 0.0
-    """Added to the logit of answering a request with a call, for a family too keen or too shy."""
+    """Added to the logit of starting a turn with a call, for a family too keen or too shy."""
     refusals: tuple[str, ...] = ()
-    """Stock replies that mean only that no tool fits."""
+    """The starts of stock replies that mean only that no tool fits."""
 
     def __init__(self, *, native: bool = True) -> None:
         self._native = native  # Otherwise the template knows another format, or none.
@@ -113,7 +113,7 @@ class Dialect(ABC):
             return results + [{"role": "user", "content": note} for note in notes]
         lines = "\n".join(f"{c.name}({_arguments(c)}): {c.report}" for c in calls)
         # Small models do what the last line says. Told that they may call again, they always do.
-        unfinished = bool(notes) or all(call.error is not None for call in calls)
+        unfinished = notes or Results(tuple(calls)).invite_a_call
         ask = [_CALL_NEXT if unfinished else _ANSWER_NEXT] * last
         return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes, *ask])}]
 

@@ -29,10 +29,7 @@ _TYPES = {
 
 class SmolLM2(Generic):
     name = "smollm2"
-    refusals = (
-        "The query cannot be answered with the provided tools.",
-        "The given question lacks the parameters required by the function.",
-    )
+    refusals = ("The query cannot be answered", "The given question lacks the parameters")
     # It would call even where no tool fits, but less surely. At 4, it refuses casual requests.
     call_bias = -3.5
 
