@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 _LARGE_PASS = 32
 _LEARNING_RATE = 0.25
+_OVERRUN_MEMORY = 0.99
 
 
 @dataclass
@@ -12,6 +13,8 @@ class Costs:
 
     fixed: float
     per_row: float
+    overrun: float = 0.0
+    """The most by which a recent pass took longer than expected, as when it needed a new page."""
 
     def seconds(self, rows: float) -> float:
         return self.fixed + rows * self.per_row
@@ -20,6 +23,7 @@ class Costs:
         return (seconds - self.fixed) / self.per_row
 
     def observe(self, rows: float, seconds: float) -> None:
+        self.overrun = max(self.overrun * _OVERRUN_MEMORY, seconds - self.seconds(rows))
         # Large passes tell of one term and small ones of the other. A stall counts only so far.
         seconds = min(seconds, 2 * self.seconds(rows))
         if rows >= _LARGE_PASS:

@@ -13,7 +13,7 @@ MAX_DRAFT = 48
 # Even a target that cannot be met leaves a prompt this many rows a pass, so that it ends.
 _MIN_PREFILL = 8
 # Passes are planned to this share of the target, since their times vary.
-_MARGIN = 0.75
+_MARGIN = 0.65
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ def schedule(jobs: list[Job], runner: Runner, targets: EngineOptions) -> list[Sh
 
     jobs = sorted(jobs, key=rank)
     streaming = any(job.request.interactive and not job.prefilling for job in jobs)
-    budget = costs.rows_within(_MARGIN * targets.between_tokens_seconds) if streaming else math.inf
+    gap = targets.between_tokens_seconds
+    budget = (
+        costs.rows_within(max(_MARGIN * gap - costs.overrun, gap / 3)) if streaming else math.inf
+    )
     waiting = [job for job in jobs if job.request.interactive and job.prefilling]
     ready_at = time.monotonic() + 2 * sum(map(reading_time, waiting))
     late = any(ready_at > job.arrived + targets.first_token_seconds for job in waiting)

@@ -82,7 +82,7 @@ class LocalModel:
             min(rules.max_tokens or self.context_limit, self.context_limit - size),
             turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), thought),
             forecast=forecast,
-            opening_bias={} if invited else {opener: self.dialect.call_bias},
+            opening_bias={} if invited else {opener: self.dialect.call_bias(rules.tools)},
             marks=(encoded.preamble,),
             interactive=rules.priority == "interactive",
         )

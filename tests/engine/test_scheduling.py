@@ -71,6 +71,15 @@ def test_costs_follow_the_machine():
     assert (costs.fixed, costs.per_row) == pytest.approx((0.04, 0.003), rel=0.05)
 
 
+def test_costs_remember_a_stall_for_a_while():
+    costs = Costs(0.05, 0.005)
+    costs.observe(10, 0.2)
+    assert costs.overrun == pytest.approx(0.1)
+    for _ in range(400):
+        costs.observe(10, 0.1)
+    assert costs.overrun < 0.01
+
+
 def held(engine):
     """No pass runs until the event is set."""
     gate, run = threading.Event(), engine.runner.run

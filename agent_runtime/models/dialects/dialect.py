@@ -44,8 +44,6 @@ class Dialect(ABC):
     after_text: str | None = ""
     """What parts a turn's text from its calls. None if a turn never has both."""
     thought = Marks("<think>", "</think>", "\n\n")
-    call_bias = 0.0
-    """Added to the logit of starting a turn with a call, for a family too keen or too shy."""
     refusals: tuple[str, ...] = ()
     """The starts of stock replies that mean only that no tool fits."""
 
@@ -65,6 +63,10 @@ class Dialect(ABC):
     @abstractmethod
     def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
         """The first whole call in `text`, which the grammar wrote, and where it ends."""
+
+    def call_bias(self, tools: Sequence[ToolSpec]) -> float:
+        """Added to the logit of starting a turn with a call, for a family too keen or too shy."""
+        return 0.0
 
     def openers(self, rules: Rules) -> list[str]:
         """The texts by which the reader knows that calls have begun."""

@@ -30,11 +30,20 @@ _TYPES = {
 class SmolLM2(Generic):
     name = "smollm2"
     refusals = ("The query cannot be answered", "The given question lacks the parameters")
-    # It would call even where no tool fits, but less surely. At 4, it refuses casual requests.
-    call_bias = -3.5
 
     def recognises(self, template: str) -> bool:
         return "named SmolLM" in template and "tool" not in template
+
+    def call_bias(self, tools: Sequence[ToolSpec]) -> float:
+        """It would call even where no tool fits, but less surely than where one does.
+
+        Tools with undescribed parameters leave it less sure either way. Larger biases make it
+        refuse casual requests.
+        """
+        schemas = [
+            as_dict(s) for tool in tools for s in tool.parameters.get("properties", {}).values()
+        ]
+        return -3.7 if schemas and all("description" in schema for schema in schemas) else -2.8
 
     def describe(self, tool: ToolSpec) -> dict[str, Any]:
         """Parameters by name, with Python's types: shorter than JSON Schema, and called better."""
