@@ -2,6 +2,7 @@ import asyncio
 from collections import Counter
 
 import pytest
+import torch
 
 from agent_runtime.engine.requests import Decoded, Request
 from agent_runtime.errors import ContextOverflow, ModelError
@@ -86,6 +87,8 @@ def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar):
         for runner in models.values():
             runner.costs.observe, runner.costs.fixed = lambda *_: None, 1e-6
         engine = eager(engine_of(stock, draft_models=models))
+        forward, end = engine.runner.run, torch.tensor(256)  # Or the text may end at once.
+        engine.runner.run = lambda segments: forward(segments).index_fill(1, end, -1e9)
         return generate(engine, b"xyzzy", 40, grammar)
 
     other = "prose" if kind == "code" else "code"
