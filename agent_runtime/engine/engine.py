@@ -24,6 +24,7 @@ from agent_runtime.engine.scheduler import schedule
 from agent_runtime.errors import ContextOverflow, ModelError, Overloaded
 
 MAX_RUNNING = 32
+_THREAD = "agent-runtime-engine"
 # A request waits for another that is about to compute this many more of its tokens.
 _WORTH_WAITING = 32
 
@@ -73,14 +74,10 @@ class Engine:
     def pin_id(self, tokens: list[int]) -> str:
         return self._pins.file(tokens).stem
 
-    def stop(self) -> None:
-        """Cancel every request, and wait for the pass in progress."""
+    def cancel_all(self) -> None:
         with self._lock:
-            thread = self._thread
             for job in self._jobs:
                 job.cancelled = True
-        if thread:
-            thread.join()
 
     def _new_job(self, request: Request, emit: Callable[[Update | Exception], None]) -> Job:
         limit = self.runner.network.context_limit
@@ -112,9 +109,7 @@ class Engine:
             self._jobs.append(job)
             self._arrival.set()
             if self._thread is None:
-                self._thread = threading.Thread(
-                    target=self._serve, name="agent-runtime-engine", daemon=True
-                )
+                self._thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
                 self._thread.start()
 
     @torch.inference_mode()
@@ -232,6 +227,9 @@ _engines = weakref.WeakSet[Engine]()
 
 @atexit.register
 def _stop_engines() -> None:
-    # An interpreter that exits under a running torch operator aborts.
+    # An interpreter aborts if it exits while a thread is in torch, even just to free a tensor.
     for engine in list(_engines):
-        engine.stop()
+        engine.cancel_all()
+    for thread in threading.enumerate():
+        if thread.name == _THREAD:
+            thread.join()

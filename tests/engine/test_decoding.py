@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 import torch
 
+from agent_runtime.engine import drafts as drafts_module
 from agent_runtime.engine.requests import Decoded, Request
 from agent_runtime.errors import ContextOverflow, ModelError
 from tests.engine.support import (
@@ -82,7 +83,9 @@ def test_sampling_with_drafts_keeps_the_models_distribution(llama):
 @pytest.mark.parametrize(
     ("kind", "grammar"), [("code", LETTERS), ("prose", "start: /[a-d ]{1,99}/")]
 )
-def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar):
+def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar, monkeypatch):
+    monkeypatch.setattr(drafts_module, "look_up", lambda *args, **kwargs: ())
+
     def run(models):
         for runner in models.values():
             runner.costs.observe, runner.costs.fixed = lambda *_: None, 1e-6
@@ -94,7 +97,7 @@ def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar):
     other = "prose" if kind == "code" else "code"
     plain, helped, unhelped = run({}), run({kind: runner_of(stock)}), run({other: runner_of(stock)})
     assert plain.tokens == helped.tokens == unhelped.tokens
-    assert helped.finished.passes < unhelped.finished.passes
+    assert helped.finished.passes < 30 < unhelped.finished.passes
 
 
 def test_concurrent_requests_share_passes_and_get_their_own_outputs(stock):
