@@ -76,7 +76,7 @@ class Agent:
             if value is not None:
                 _check_count(name, value)
         self._output = output_for(output_type)
-        self._instructions = "\n\n".join(filter(None, [instructions, self._output.guide]))
+        self.instructions = "\n\n".join(filter(None, [instructions, self._output.guide]))
         self._rules = Rules(
             must_call=tool_choice == "required",
             max_calls=max_parallel_calls,
@@ -87,9 +87,9 @@ class Agent:
             max_tools,
             context_tokens,
         )
-        self._embedder, self._approve = embedder, approve
-        self._catalogue = Catalogue(tools)
-        self._resources = Resources(model, self._catalogue)
+        self.embedder, self.approve = embedder, approve
+        self.catalogue = Catalogue(tools)
+        self._resources = Resources(model, self.catalogue)
         self._picker: Picker | None = None
         self._paused: dict[str, _Task] = {}
         self._portal = Portal("agent-runtime-agent")
@@ -150,7 +150,7 @@ class Agent:
                     "pin needs a model from load_model, and a positive ttl in seconds."
                 )
             tools = await self._offer(model, None).for_request(document)
-            return await model.pin(Prompt(self._instructions, tuple(tools), (User(document),)), ttl)
+            return await model.pin(Prompt(self.instructions, tuple(tools), (User(document),)), ttl)
 
     def close(self) -> None:
         self._portal.run(self.aclose())
@@ -185,20 +185,20 @@ class Agent:
                     result = await (
                         run.start(given) if isinstance(given, str) else run.resume(given)
                     )
-                    task.result = replace(result, files=await self._catalogue.take_files(session))
+                    task.result = replace(result, files=await self.catalogue.take_files(session))
                     if result.pending:
                         await self._pause(task)
                     return task.result
                 finally:
                     if not task.lasting and session not in self._paused:
-                        await self._catalogue.end_session(session)
+                        await self.catalogue.end_session(session)
 
     async def _pause(self, task: _Task) -> None:
         self._paused[task.conversation.id] = task
         if len(self._paused) > MAX_PAUSED:
             oldest = self._paused.pop(next(iter(self._paused)))
             if not oldest.lasting:
-                await self._catalogue.end_session(oldest.conversation.id)
+                await self.catalogue.end_session(oldest.conversation.id)
 
     def _new_run(self, model: Model, task: _Task, emit: Emit) -> Run:
         offer = self._offer(model, task.allow)
@@ -206,7 +206,7 @@ class Agent:
             task.conversation,
             model,
             offer,
-            self._instructions,
+            self.instructions,
             self._budget(model),
             task.priority,
             emit,
@@ -220,7 +220,7 @@ class Agent:
             rules,
             self._output,
             scope,
-            self._approve,
+            self.approve,
             self._max_steps,
             emit,
             task.progress,
@@ -235,9 +235,9 @@ class Agent:
             most = self._max_tools or min(50, max(8, budget // 800))
             share = int(budget * _TOOLS_SHARE)
             self._picker = Picker(
-                model.count_tool, share, most, strict=bool(self._max_tools), embedder=self._embedder
+                model.count_tool, share, most, strict=bool(self._max_tools), embedder=self.embedder
             )
-        return Offer(self._catalogue, self._picker, allow)
+        return Offer(self.catalogue, self._picker, allow)
 
 
 def _new_task(prompt: str, **options: Unpack[RunOptions]) -> _Task:

@@ -1,6 +1,7 @@
 """The loop: fit the context, generate, run the calls, append their results, pick tools."""
 
 import json
+import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any
 from agent_runtime.context.window import Window
 from agent_runtime.errors import ConfigError, ModelError
 from agent_runtime.events import Emit, Notice, Prefill, Text
-from agent_runtime.messages import Call, Reply, Result, Results, StopReason, Usage, User
+from agent_runtime.messages import Call, Reply, Result, Results, StopReason, Timing, Usage, User
 from agent_runtime.models.model import Model, Rules, Turn
 from agent_runtime.output import Output
 from agent_runtime.tools.executor import Approver, Executor
@@ -113,7 +114,11 @@ class Run:
             raise ConfigError("tool_choice is 'required', but this run has no tool to call.")
         executor = self._executor(self.approve)
 
+        started, outputs = time.time(), list[float]()
+
         def listen(update: Prefill | Text | Call) -> None:
+            if not outputs and not isinstance(update, Prefill):
+                outputs.append(time.time())
             if isinstance(update, Call):
                 executor.start(replace(update, step=step, id=f"call_{uuid.uuid4().hex[:12]}"))
             else:
@@ -122,6 +127,8 @@ class Run:
         turn = None
         try:
             turn = await self.model.generate(prompt, rules, listen)
+            timing = Timing(started, min(outputs, default=time.time()), time.time())
+            turn = replace(turn, reply=replace(turn.reply, usage=turn.usage, timing=timing))
             self.progress.usage += turn.usage
             await executor.wait()
         except Exception as error:

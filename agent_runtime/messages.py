@@ -1,5 +1,6 @@
 """The values that every layer shares."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self
@@ -11,6 +12,18 @@ from agent_runtime.files import Files
 class Image:
     data: bytes = field(repr=False)
     media_type: str = "image/png"
+    second: float | None = None
+    """For a frame of a video, when it is shown."""
+
+
+@dataclass(frozen=True)
+class Audio:
+    data: bytes = field(repr=False)
+    """A WAV file."""
+
+
+Media = Image | Audio
+Modality = Literal["image", "audio"]
 
 
 class ToolSpec(Protocol):
@@ -43,13 +56,15 @@ class Call:
     step: int = 0
     id: str = ""
     seconds: float = 0.0
+    started: float = 0.0
+    """Unix time."""
 
     @property
     def report(self) -> str:
         """The result in words for the model."""
         parts = [self.output] * bool(self.output)
         parts += [f"Error: {self.error}"] * (self.error is not None)
-        parts += [f"[{len(self.images)} image(s), given to the user]"] * bool(self.images)
+        parts += [f"[{len(self.images)} image(s)]"] * bool(self.images)
         return "\n".join(parts) or "(no output)"
 
 
@@ -62,16 +77,26 @@ class Usage:
     peak_prompt_tokens: int = 0
     forward_passes: int = 0
     cost: float = 0.0
+    image_tokens: int = 0
+    """This and the next two are part of `input_tokens`."""
+    video_tokens: int = 0
+    audio_tokens: int = 0
+    audio_seconds: float = 0.0
+    """Of attached sound, whether heard or transcribed."""
 
     def __add__(self, other: Self) -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.output_tokens + other.output_tokens,
-            max(self.peak_prompt_tokens, other.peak_prompt_tokens),
-            self.forward_passes + other.forward_passes,
-            self.cost + other.cost,
-        )
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        peak = max(self.peak_prompt_tokens, other.peak_prompt_tokens)
+        return Usage(**sums | {"peak_prompt_tokens": peak})
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When a turn was asked for, when its first text or call came, and its end, in Unix time."""
+
+    started: float
+    first_output: float
+    ended: float
 
 
 StopReason = Literal["answer", "max_steps", "budget", "stuck", "length", "approval"]
@@ -100,6 +125,10 @@ class User:
     text: str
     tools: tuple[ToolSpec, ...] = ()
     """Tools that are on offer from here on."""
+    media: tuple[Media, ...] = ()
+    from_runtime: bool = False
+    """The runtime speaks, not the user: a summary, recalled passages or a correction."""
+    time: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +137,8 @@ class Reply:
     calls: tuple[Call, ...] = ()
     tokens: tuple[str, list[int]] | None = field(default=None, repr=False)
     """A vocabulary's id and the very tokens decoded, which keep the KV cache valid."""
+    usage: Usage = Usage()
+    timing: Timing | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,12 +4,14 @@ import asyncio
 import json
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from agent_runtime.errors import ModelError
 from agent_runtime.events import Text
-from agent_runtime.messages import Call, Message, Prompt, Reply, Results, ToolSpec, Usage
+from agent_runtime.messages import Call, Message, Modality, Prompt, Reply, Results, ToolSpec, Usage
 from agent_runtime.models.model import Listener, Rules, Turn
+from agent_runtime.models.prices import FREE, Prices
 
 ScriptedTurn = str | Sequence[tuple[str, dict[str, Any]]]
 
@@ -20,8 +22,17 @@ class ScriptedModel:
     It counts four characters as a token, and writes summaries without using up a turn.
     """
 
-    def __init__(self, turns: Iterable[ScriptedTurn], *, context_limit: int = 32768) -> None:
-        self._turns = deque(turns)
+    name = "scripted"
+
+    def __init__(
+        self,
+        turns: Iterable[ScriptedTurn],
+        *,
+        context_limit: int = 32768,
+        takes: Iterable[Modality] = (),
+        prices: Prices = FREE,
+    ) -> None:
+        self._turns, self.takes, self.price = deque(turns), frozenset(takes), prices.cost
         self.context_limit, self.context_tokens = context_limit, 4096
         self.prompts: list[Prompt] = []
         """What the model was shown for each turn."""
@@ -33,6 +44,9 @@ class ScriptedModel:
     def count_tool(self, tool: ToolSpec) -> int:
         return _tokens(json.dumps([tool.name, tool.description, tool.parameters]))
 
+    def reading_seconds(self, tokens: int) -> None:
+        return None
+
     async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
         if rules.summarising:
             starts = " ".join(_text(message)[:200] for message in prompt.messages[:-1])
@@ -41,7 +55,8 @@ class ScriptedModel:
             self.prompts.append(prompt)
             reply = await self._play(rules, listen)
         size = self.count(prompt)
-        return Turn(reply, Usage(size, 0, _tokens(_text(reply)), size, 1))
+        usage = Usage(size, 0, _tokens(_text(reply)), size, 1)
+        return Turn(reply, replace(usage, cost=self.price(usage)))
 
     async def _play(self, rules: Rules, listen: Listener) -> Reply:
         if not self._turns:

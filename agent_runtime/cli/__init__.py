@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
 
-from agent_runtime.cli.arguments import build_parser
+from agent_runtime.cli.flags import build_parser
 from agent_runtime.errors import AgentRuntimeError, SandboxError
 
 NO_ANSWER, NO_SANDBOX, INTERRUPTED = 3, 4, 130
@@ -19,7 +19,7 @@ def main() -> None:
         from agent_runtime.cli.terminal import Terminal
 
         terminal = Terminal(sys.stdout, as_json=args.json)
-        command = import_module(f"agent_runtime.cli.{args.command}")
+        command = import_module(f"agent_runtime.cli.{args.module}")
         with terminal, redirect_stdout(sys.stderr):  # A tool that prints must not spoil the output.
             status = command.main(args, terminal)
     except AgentRuntimeError as error:

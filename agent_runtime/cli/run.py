@@ -6,9 +6,8 @@ import time
 from argparse import Namespace
 from contextlib import closing
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli import NO_ANSWER
-from agent_runtime.cli.setup import model_from, tools_from
+from agent_runtime.cli.setup import agent_from
 from agent_runtime.cli.terminal import Terminal, describe
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Done
@@ -19,17 +18,7 @@ from agent_runtime.messages import Result
 def main(args: Namespace, terminal: Terminal) -> int:
     prompt = _read_stdin() if args.prompt == "-" else args.prompt
     ask = terminal.confirm if sys.stdin and sys.stdin.isatty() else None
-    agent = Agent(
-        lambda: model_from(args),
-        tools_from(args),
-        instructions=args.instructions,
-        tool_choice=args.tool_choice,
-        max_steps=args.max_steps,
-        max_tools=args.max_tools,
-        embedder=args.embedder,
-        context_tokens=args.context_tokens,
-        approve=(lambda call: True) if args.yes else ask,
-    )
+    agent = agent_from(args, ask)
     events = agent.stream(prompt)  # It checks the prompt before the model loads.
     with agent, closing(events):
         started = time.monotonic()

@@ -1,15 +1,32 @@
-"""Turns the shared flags into tools and a model."""
+"""Turns the shared flags into tools, a model and an agent."""
 
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agent_runtime.agent import Agent
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.models.load import load_model
+from agent_runtime.tools.executor import Approver
 from agent_runtime.tools.mcp import MCP
 
 if TYPE_CHECKING:
     from agent_runtime.models.local import LocalModel
+
+
+def agent_from(args: Namespace, ask: Approver | None = None) -> Agent:
+    """Its model loads when it opens."""
+    return Agent(
+        lambda: model_from(args),
+        tools_from(args),
+        instructions=args.instructions,
+        tool_choice=args.tool_choice,
+        max_steps=args.max_steps,
+        max_tools=args.max_tools,
+        embedder=args.embedder,
+        context_tokens=args.context_tokens,
+        approve=(lambda call: True) if args.yes else ask,
+    )
 
 
 def tools_from(args: Namespace) -> list[Any]:

@@ -15,7 +15,7 @@ class Conversation:
     """Runs that are given the same `Conversation` continue it, one at a time."""
 
     def __init__(self) -> None:
-        self.id = uuid.uuid4().hex
+        self.id = self.session = uuid.uuid4().hex
         self.messages: list[Message] = []
         """Everything said, called and returned, never cut."""
         self.recap: User | None = None

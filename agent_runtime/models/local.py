@@ -9,11 +9,21 @@ from agent_runtime.engine.grammar import ANY_TEXT
 from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Prefill
-from agent_runtime.messages import Prompt, Reply, Results, ToolSpec, Usage, User, without_tools
+from agent_runtime.messages import (
+    Modality,
+    Prompt,
+    Reply,
+    Results,
+    ToolSpec,
+    Usage,
+    User,
+    without_tools,
+)
 from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.forecast import Forecaster
 from agent_runtime.models.model import Listener, Rules, Turn
+from agent_runtime.models.prices import FREE, Prices
 from agent_runtime.models.reader import Reader
 from agent_runtime.models.transcript import Transcript
 from agent_runtime.models.turn_grammar import turn_grammar
@@ -22,8 +32,16 @@ from agent_runtime.models.vocabulary import Vocabulary
 
 class LocalModel:
     def __init__(
-        self, engine: Engine, vocabulary: Vocabulary, dialect: Dialect, *, think: bool
+        self,
+        engine: Engine,
+        vocabulary: Vocabulary,
+        dialect: Dialect,
+        *,
+        think: bool,
+        name: str = "local",
+        prices: Prices = FREE,
     ) -> None:
+        self.name, self.price, self.takes = name, prices.cost, frozenset[Modality]()
         self.engine, self.vocabulary, self.dialect = engine, vocabulary, dialect
         self._transcript = Transcript(vocabulary, dialect, think=think)
         network = engine.runner.network
@@ -39,6 +57,9 @@ class LocalModel:
 
     def count_tool(self, tool: ToolSpec) -> int:
         return self._transcript.count_tool(tool)
+
+    def reading_seconds(self, tokens: int) -> float:
+        return self.engine.runner.costs.seconds(tokens)
 
     async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
         turn, declined = await self._generate(prompt, rules, listen)
@@ -103,7 +124,7 @@ class LocalModel:
             reader.text, tuple(reader.calls), None if cut_off else (self.vocabulary.id, tokens)
         )
         usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
-        return Turn(reply, usage, cut_off), reader.declined
+        return Turn(reply, replace(usage, cost=self.price(usage)), cut_off), reader.declined
 
 
 def _request(prompt: Prompt) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from agent_runtime.events import Prefill, Text
-from agent_runtime.messages import Call, Prompt, Reply, ToolSpec, Usage
+from agent_runtime.messages import Call, Modality, Prompt, Reply, ToolSpec, Usage
 
 MAX_CALLS = 32
 Priority = Literal["interactive", "batch"]
@@ -29,6 +29,8 @@ class Rules:
     answer: AnswerFormat | None = None
     priority: Priority = "interactive"
     summarising: bool = False
+    struggling: bool = False
+    """The run has repeated itself or given an invalid answer. A router then escalates."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ Listener = Callable[[Prefill | Text | Call], None]
 @runtime_checkable
 class Model(Protocol):
     @property
+    def name(self) -> str: ...
+
+    @property
+    def takes(self) -> frozenset[Modality]:
+        """What it reads besides text. Its prompts hold no other media, and it shows them all."""
+
+    @property
     def context_limit(self) -> int:
         """The most tokens of prompt and output together."""
 
@@ -51,9 +60,17 @@ class Model(Protocol):
     def context_tokens(self) -> int:
         """The default budget for a prompt."""
 
-    def count(self, prompt: Prompt) -> int: ...
+    def count(self, prompt: Prompt) -> int:
+        """The tokens of the rendered prompt. It may block, so keep it off the event loop."""
 
-    def count_tool(self, tool: ToolSpec) -> int: ...
+    def count_tool(self, tool: ToolSpec) -> int:
+        """About how many tokens a tool adds. It never waits."""
+
+    def price(self, usage: Usage) -> float:
+        """The most that one turn with this usage costs."""
+
+    def reading_seconds(self, tokens: int) -> float | None:
+        """About how long that many uncached tokens take, if known."""
 
     async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
         """Write one turn. Each call goes to `listen` as soon as it is whole."""

@@ -45,6 +45,7 @@ class Executor:
         """The ids of the calls that need approval, with no one to ask."""
 
     def start(self, call: Call) -> None:
+        call = replace(call, started=time.time())
         self.calls.append(replace(call, error=_INTERRUPTED))
         self._emit(CallStart(call))
         task = asyncio.create_task(self._run(call, len(self._tasks), self._latest.get(call.name)))
@@ -65,6 +66,7 @@ class Executor:
         try:
             tool = await self._admit(call, previous)
             started = time.monotonic()
+            call = replace(call, started=time.time())
             result = _as_output(await _invoke(tool, call.arguments))
         except ToolError as error:
             result = ToolOutput("", error=str(error))

@@ -19,10 +19,10 @@ COMMAND = [sys.executable, "-m", "agent_runtime"]
 SCRIPTED = """
 import json, sys
 from agent_runtime import cli
-from agent_runtime.cli import run
+from agent_runtime.cli import setup
 from agent_runtime.testing import ScriptedModel
 turns = json.loads(sys.argv.pop(1))
-run.model_from = lambda args: ScriptedModel(turns)
+setup.model_from = lambda args: ScriptedModel(turns)
 cli.main()
 """
 TOOLS = '''

@@ -1,0 +1,51 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from agent_runtime.cli.flags import eval_mcp, eval_terminal, serve
+from agent_runtime.cli.flags.shared import add_agent, add_model, add_tools, positive
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="agent-runtime", description="Run tool-using agents on a model that you host."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = _command(commands, "run", "Give the agent a task, and print its answer.")
+    run.add_argument("prompt", help="the task, or - to read it from stdin")
+    run.add_argument("--save-files", metavar="FOLDER", help="save the files and images it made")
+    add_tools(run)
+    add_agent(run)
+
+    serve.add(_command(commands, "serve", "Serve the agent and its tools as an MCP server."))
+
+    tools = _command(commands, "tools", "List or search the tools, with their prompt tokens.")
+    tools.add_argument("query", nargs="?", help="show the best tools for this request")
+    tools.add_argument("-k", type=positive, default=10, help="how many to show for a query")
+    add_tools(tools)
+
+    _add_suites(commands.add_parser("eval", help="Score the model, the agent or retrieval."))
+    add_tools(_command(commands, "doctor", "Check the model, kernel, sandbox and MCP servers."))
+    return parser
+
+
+def _add_suites(parser: ArgumentParser) -> None:
+    suites = parser.add_subparsers(dest="suite", required=True, metavar="SUITE")
+    bfcl = _command(suites, "bfcl", "Score first turns by BFCL's rules.", "eval")
+    bfcl.add_argument("path", help="the data set's folder")
+    bfcl.add_argument("--limit", type=positive, help="at most this many cases a category")
+    retrieval = _command(suites, "retrieval", "Score tool retrieval on BFCL or ToolE.", "eval")
+    retrieval.add_argument("path", help="the data set's folder")
+    eval_terminal.add(_command(suites, "terminal", "Run Terminal-Bench tasks.", "eval_terminal"))
+    eval_mcp.add(_command(suites, "mcp", "Run tasks in MCP Atlas's shape.", "eval_mcp"))
+
+
+def _command(group: Any, name: str, summary: str, module: str | None = None) -> ArgumentParser:
+    """A command that `main` in `cli/<module>.py` carries out."""
+    added: ArgumentParser = group.add_parser(name, help=summary, description=summary)
+    added.set_defaults(module=module or name)
+    added.add_argument("--json", action="store_true", help="print JSON")
+    add_model(added)
+    return added
