@@ -1,0 +1,115 @@
+"""Speech to text, through Whisper."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.models.hub import find_model
+
+Samples = NDArray[np.int16]
+
+RATE = 16_000
+DEFAULT_WHISPER = "openai/whisper-small"
+
+_WINDOW = 30 * RATE  # What Whisper hears at once.
+_SILENCE = 32  # A peak of -60 dB.
+_NO_SPEECH = 0.6
+
+_whisper = threading.Lock()
+
+
+def transcribe(pieces: Iterable[Samples]) -> tuple[str, float]:
+    """Lines that each start with their time, and the length of the sound in seconds."""
+    lines, heard = [], 0
+    for window in _windows(pieces):
+        if not _is_silent(window):
+            with _whisper:
+                name = os.environ.get("AGENT_RUNTIME_WHISPER") or DEFAULT_WHISPER
+                phrases = _phrases(*_load(name), window)
+            lines += [f"[{_clock(heard / RATE + second)}] {text}\n" for second, text in phrases]
+        heard += len(window)
+    return "".join(lines), heard / RATE
+
+
+def _windows(pieces: Iterable[Samples]) -> Iterator[Samples]:
+    """Stretches that Whisper can take, each ending in a pause so that no word is cut."""
+    held = bytearray()
+    for piece in pieces:
+        held += piece.tobytes()
+        while len(held) > _WINDOW * 2:
+            window = np.frombuffer(held[: _WINDOW * 2], np.int16)
+            step, tail = RATE // 5, 8 * RATE
+            loudness = window[-tail:].reshape(-1, step).std(axis=1)
+            cut = _WINDOW - tail + int(loudness.argmin()) * step + step // 2
+            yield window[:cut]
+            del held[: cut * 2]
+    yield np.frombuffer(held, np.int16)
+
+
+def _is_silent(samples: Samples) -> bool:
+    return not len(samples) or int(samples.max()) - int(samples.min()) < 2 * _SILENCE
+
+
+def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, str]]:
+    import torch
+
+    inputs = processor.feature_extractor(
+        window / np.float32(32768),
+        sampling_rate=RATE,
+        return_attention_mask=True,
+        return_tensors="pt",
+    ).to(model.device, model.dtype)
+    settings = model.generation_config
+    with torch.inference_mode():
+        # The first token is the language, or else the sign for no speech. The stock test of that
+        # sign yields to confident words, and Whisper is confident of what it invents for noise.
+        start = torch.tensor([[settings.decoder_start_token_id]], device=model.device)
+        first = model(inputs.input_features, decoder_input_ids=start).logits[0, 0].softmax(-1)
+        if first[settings.no_timestamps_token_id - 1] > _NO_SPEECH:
+            return []
+        languages = getattr(settings, "lang_to_id", None)
+        spoken = languages and {"language": max(languages, key=lambda tag: first[languages[tag]])}
+        [segments] = model.generate(
+            **inputs,
+            **spoken or {},
+            return_timestamps=True,
+            return_segments=True,
+            # Sampling is only the way out of a loop, which shows as text that compresses well.
+            temperature=(0.0, 0.4, 0.8),
+            compression_ratio_threshold=1.35,
+        )["segments"]
+    phrases = []
+    for segment in segments:
+        begin, end = float(segment["start"]), float(segment["end"])
+        text = processor.tokenizer.decode(segment["tokens"], skip_special_tokens=True).strip()
+        if text and not _is_silent(window[int(begin * RATE) : int(end * RATE)]):
+            phrases.append((begin, text))
+    return phrases
+
+
+@cache
+def _load(name: str) -> tuple[Any, Any]:
+    import torch
+    from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
+
+    advice = "Set AGENT_RUNTIME_WHISPER to the folder or the Hugging Face id of a Whisper model."
+    try:
+        folder = find_model(name)
+        if AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type != "whisper":
+            raise ModelError(f"{name} is not a Whisper model.")
+        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
+        processor = WhisperProcessor.from_pretrained(folder)
+    except Exception as error:  # Each library has its own types for a damaged file.
+        raise ConfigError(f"Cannot transcribe speech: {error} {advice}") from error
+    return processor, model.to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _clock(second: float) -> str:
+    minutes, seconds = divmod(int(second), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -1,0 +1,118 @@
+"""Decides which files of a folder may be shown."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from agent_runtime.attachments.attachment import printable
+from agent_runtime.errors import ConfigError
+
+MAX_FILES = 100_000
+
+# Each ignore file's patterns after its folder's path and a slash, the nearest first.
+_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+
+
+def folder_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The files, binaries included, that are neither hidden nor ignored. Each starts with `path`."""
+    return [Path(path, file) for file, reason in survey(Path(path)).items() if reason is None]
+
+
+def survey(folder: Path) -> dict[str, str | None]:
+    """Relative paths in a stable order, each with the reason to leave it out, or None."""
+    root = folder.resolve()
+    found: dict[str, str | None] = {}
+    kept = 0
+    try:
+        for path, reason in _walk(root):
+            found[path] = reason
+            if (kept := kept + (reason is None)) > MAX_FILES:
+                raise ConfigError(
+                    f"{printable(folder)} has over {MAX_FILES:,} files. Attach a part of it, "
+                    "or list what is not needed in its .gitignore."
+                )
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read {printable(error.filename or folder)}: {error.strerror}. "
+            "Attach a folder that you can read."
+        ) from None
+    # A link counts only as another name for a file that is shown anyway, so none reveals a secret.
+    for link in [path for path, reason in found.items() if reason == _LINK]:
+        if found.get(os.path.realpath(link), _LINK) is None:
+            found[link] = None
+    start = len(_prefix(root))
+    return {path[start:]: found[path] for path in sorted(found, key=lambda p: p.split("/"))}
+
+
+_LINK = "links not followed"
+
+
+def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
+    waiting = [(root, _inherited_rules(root))]
+    while waiting:
+        folder, rules = waiting.pop()
+        rules = _rules_of(folder) + rules
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                reason = _reason_to_leave(entry, rules)
+                if reason is None and entry.is_dir():
+                    waiting.append((Path(entry), rules))
+                else:
+                    yield entry.path, reason
+
+
+def _reason_to_leave(entry: os.DirEntry[str], rules: _Rules) -> str | None:
+    is_folder = entry.is_dir(follow_symlinks=False)
+    if entry.name.startswith("."):
+        return "hidden"
+    if _is_ignored(entry.path + "/" * is_folder, rules):
+        return "ignored by git"
+    if entry.is_symlink():
+        return _LINK
+    if not is_folder and not entry.is_file():
+        return "devices or pipes"
+    if not os.access(entry, os.R_OK | os.X_OK * is_folder):
+        return "without permission to read"
+    if is_folder and (
+        entry.name in ("node_modules", "__pycache__")
+        or any(Path(entry, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
+    ):
+        return "installed packages or caches"
+    return None
+
+
+def _is_ignored(path: str, rules: _Rules) -> bool:
+    verdicts = (spec.check_file(path.removeprefix(base)).include for base, spec in rules)
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _inherited_rules(root: Path) -> _Rules:
+    """Those of the repository around `root`, less any that ignore `root`, which was asked for."""
+    rules: _Rules = ()
+    for folder in (root, *root.parents):
+        if folder != root:
+            rules += _rules_of(folder)
+        if (folder / ".git").exists():
+            return tuple(rule for rule in rules if not _is_ignored(_prefix(root), (rule,)))
+    return ()
+
+
+def _rules_of(folder: Path) -> _Rules:
+    files = (folder / ".gitignore", folder / ".git/info/exclude")
+    return tuple((_prefix(folder), _patterns(file)) for file in files if file.is_file())
+
+
+def _patterns(file: Path) -> GitIgnoreSpec:
+    text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
+    if "\0" in text:  # As PowerShell writes it. To read on would show what it means to hide.
+        raise ConfigError(f"{printable(file)} is not UTF-8 text. Save it as UTF-8.")
+    try:
+        return GitIgnoreSpec.from_lines(text.split("\n"))
+    except ValueError as error:
+        raise ConfigError(f"Cannot use {printable(file)}: {error}. Mend that line.") from None
+
+
+def _prefix(folder: Path) -> str:
+    return str(folder).rstrip("/") + "/"
