@@ -1,0 +1,2 @@
+CREATE TABLE members (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE loans (member_id INTEGER NOT NULL, due TEXT NOT NULL, returned TEXT);

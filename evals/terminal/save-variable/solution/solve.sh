@@ -1,0 +1,3 @@
+#!/bin/bash
+set -euo pipefail
+echo "$RELEASE_CHANNEL" > /app/channel.txt

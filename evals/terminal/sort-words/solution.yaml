@@ -1,0 +1,4 @@
+- command: cd /app
+  block: true
+- command: sort words.txt > sorted.txt
+  block: true

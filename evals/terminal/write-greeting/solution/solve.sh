@@ -1,0 +1,3 @@
+#!/bin/bash
+set -euo pipefail
+echo 'Good morning' > /app/greeting.txt
