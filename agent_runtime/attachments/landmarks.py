@@ -18,10 +18,9 @@ _DEFINITION = re.compile(
     r"|module|public|internal|abstract|final|typedef|object|fun|data|sub|(?i:create))[ (<]"
     r"|[A-Za-z_][\w:<>*&, ]{0,99}+\([^\n;]{0,200}(?:\{\n|\)\n\{))"  # As in C and the shell.
 )
-_CODE = (
-    ".py .pyi .js .jsx .mjs .cjs .ts .tsx .mts .go .rs .java .kt .scala .cs .swift .c .h .cc .cpp "
-    ".hpp .cu .rb .php .pl .lua .sh .sql .ex .dart .zig .proto"
-).split()
+_CODE = re.compile(
+    r"\.(pyi?|[cm]?[jt]sx?|go|rs|java|kt|scala|cs|swift|[ch](pp)?|cc|cu|rb|php|pl|lua|sh|sql|dart)"
+)
 
 
 def suffix_of(document: Document) -> str:
@@ -33,7 +32,7 @@ def landmarks(document: Document, most: int) -> list[int]:
     text, suffix = f"\n{document.text}\n", suffix_of(document)
     if suffix in (".md", ".markdown", ".mdx"):
         return _headings(text, most)
-    if suffix in _CODE:
+    if _CODE.fullmatch(suffix):
         return [match.start() for match in _DEFINITION.finditer(text)]
     if suffix in ("", ".txt", ".rst", ".pdf"):
         found = [match.start() for match in _PROSE.finditer(text)]

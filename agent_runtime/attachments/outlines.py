@@ -10,7 +10,7 @@ from agent_runtime.attachments.attachment import Document
 from agent_runtime.attachments.landmarks import landmarks, suffix_of
 
 _WIDTH = 100
-_USUAL_WIDTH = 40
+_SHORT_LINE = 16
 _WORD = re.compile(r"\S")
 
 
@@ -37,13 +37,13 @@ def _title(document: Document) -> str:
 
 def _body(document: Document, room: int) -> str:
     text = document.text
-    if room < _USUAL_WIDTH // 2:
+    if room < 2 * _SHORT_LINE:
         return ""
     if suffix_of(document) in (".csv", ".tsv"):
         return _table(text, room)
-    most = max(1, room // _USUAL_WIDTH)
-    starts = landmarks(document, most) or _spaced_lines(text, most)
-    count = min(len(starts), room // 12)
+    most = room // _SHORT_LINE
+    starts = landmarks(document, most // 2) or _spaced_lines(text, most)
+    count = min(len(starts), most)
     while count:
         body = _quote(text, [starts[i * len(starts) // count] for i in range(count)], room)
         if len(body) <= room:
@@ -65,7 +65,7 @@ def _spaced_lines(text: str, count: int) -> list[int]:
 
 
 def _quote(text: str, starts: list[int], room: int) -> str:
-    width = min(_WIDTH, room - 14)
+    width = min(_WIDTH, room - _SHORT_LINE)
     quoted, number, counted = [], 1, 0
     for start in starts:
         number, counted = number + text.count("\n", counted, start), start

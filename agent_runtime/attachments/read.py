@@ -1,6 +1,7 @@
 """Chooses the reader for a path."""
 
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -11,10 +12,10 @@ from agent_runtime.attachments.text import read_text
 from agent_runtime.errors import ConfigError
 from agent_runtime.messages import Modality
 
-IMAGES = ".png .jpg .jpeg .jfif .gif .webp .bmp .tif .tiff .avif .heic .heif".split()
-SOUNDS = ".wav .mp3 .m4a .m4b .aac .flac .ogg .oga .opus .wma .aif .aiff .amr .caf .mka".split()
+_IMAGE = re.compile(r"\.(png|jpe?g|jfif|gif|webp|bmp|tiff?|avif|hei[cf])")
+_SOUND = re.compile(r"\.(wav|mp3|m4[ab]|aac|flac|og[ga]|opus|wma|aiff?|amr|caf|mka)")
 # Not .ts or .mts, which are far more often TypeScript.
-VIDEOS = ".mp4 .m4v .mov .mkv .webm .avi .wmv .flv .mpg .mpeg .ogv .3gp .m2ts".split()
+_VIDEO = re.compile(r"\.(mp4|m4v|mov|mkv|webm|avi|wmv|flv|mpe?g|ogv|3gp|m2ts)")
 
 
 def read_attachment(path: str | os.PathLike[str], takes: frozenset[Modality]) -> Attachment:
@@ -43,15 +44,15 @@ def _read_file(path: Path, name: str, takes: frozenset[Modality]) -> Attachment:
     suffix = path.suffix.lower()
     if suffix == ".pdf":
         return read_pdf(path, name, "image" in takes)
-    if suffix in IMAGES:
+    if _IMAGE.fullmatch(suffix):
         from agent_runtime.attachments.images import read_image
 
         return read_image(path, name, "image" in takes)
-    if suffix in SOUNDS or suffix in VIDEOS:
+    if (video := bool(_VIDEO.fullmatch(suffix))) or _SOUND.fullmatch(suffix):
         require("av", "media", name)
         from agent_runtime.attachments.recordings import read_recording
 
-        return read_recording(path, name, takes, video=suffix in VIDEOS)
+        return read_recording(path, name, takes, video=video)
     if (text := read_text(path, name)) is None:
         size = path.stat().st_size
         return Attachment(

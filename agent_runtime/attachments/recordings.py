@@ -2,10 +2,10 @@
 
 import io
 import wave
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 
 import av
@@ -25,7 +25,7 @@ FRAME_PIXELS = 640 * 360
 # FFmpeg picks a format by content, and a playlist would have it open whatever that names. So
 # only self-contained formats are allowed, and no protocol: the one file comes as an open object.
 _CONFINED = {
-    "format_whitelist": "wav,w64,mp3,aac,flac,ogg,aiff,amr,caf,asf,mov,matroska,avi,flv,mpeg,mpegts",
+    "format_whitelist": "wav,mp3,aac,flac,ogg,aiff,amr,caf,asf,mov,matroska,avi,flv,mpeg,mpegts",
     "protocol_whitelist": "none",
 }
 
@@ -50,6 +50,8 @@ def read_recording(path: Path, name: str, takes: frozenset[Modality], *, video: 
 
 @contextmanager
 def _opened(path: Path, name: str) -> Iterator[InputContainer]:
+    if not path.stat().st_size:
+        raise ConfigError(f"{name} is damaged: it is empty. Export it again.")
     try:
         with (
             path.open("rb") as file,
@@ -66,33 +68,45 @@ def _opened(path: Path, name: str) -> Iterator[InputContainer]:
 def _read_sound(path: Path, name: str, hears: bool) -> Attachment:
     if hears:
         with _opened(path, name) as container:
-            clip = _clip(_samples(container))
+            clip = _clip(sound := _Sound(container, name))
         if clip:
-            return Attachment(name, media=(_wav(clip),), audio_seconds=len(clip) / 2 / RATE)
+            seconds = len(clip) / 2 / RATE
+            return Attachment(name, (), (_wav(clip),), seconds, tuple(sound.remarks))
     with _opened(path, name) as container:
-        text, seconds = transcribe(_samples(container))
-    remarks = []
+        text, seconds = transcribe(sound := _Sound(container, name))
+    remarks = list(sound.remarks)
     if seconds > MAX_HEARD_SECONDS and hears:
         remarks.append(f"{name} is over {MAX_HEARD_SECONDS} seconds long, so it was transcribed.")
     if not text:
         remarks.append(f"No speech was found in {name}.")
     documents = (Document(f"{name} (transcript)", text),) * bool(text)
-    return Attachment(name, documents, audio_seconds=seconds, remarks=tuple(remarks))
+    return Attachment(name, documents, (), seconds, tuple(remarks))
 
 
-def _samples(container: InputContainer) -> Iterator[Samples]:
-    """The sound in small pieces, so that hours of it take little memory."""
-    resampler, form = av.AudioResampler("s16", "mono", RATE), None
-    stream = container.streams.best("audio") or container.streams.audio[0]
-    assert isinstance(stream, av.AudioStream)
-    for frame in chain(container.decode(stream), [None]):
-        if frame and form != (form := (frame.format.name, frame.layout.name, frame.rate)):
-            resampler = av.AudioResampler("s16", "mono", RATE)  # One takes one form of input.
-        for piece in resampler.resample(frame):
-            yield piece.to_ndarray()[0].astype("<i2", copy=False)
+class _Sound:
+    """Samples in small pieces, so that hours of them take little memory."""
+
+    def __init__(self, container: InputContainer, name: str) -> None:
+        self._container, self._name = container, name
+        self.remarks: set[str] = set()
+
+    def __iter__(self) -> Iterator[Samples]:
+        # A resampler takes one form of input, and a file joined from several may change it.
+        for _, frames in groupby(self._decode(), lambda f: (f.format.name, f.layout.name, f.rate)):
+            resampler = av.AudioResampler("s16", "mono", RATE)
+            for frame in chain(frames, [None]):
+                for piece in resampler.resample(frame):
+                    yield piece.to_ndarray()[0].astype("<i2", copy=False)
+
+    def _decode(self) -> Iterator[av.AudioFrame]:
+        for packet in self._container.demux(stream := self._container.streams.audio[0]):
+            try:
+                yield from stream.decode(packet)
+            except av.InvalidDataError:  # As at the end of a recording that was cut off.
+                self.remarks.add(f"Damaged parts of the sound of {self._name} were skipped.")
 
 
-def _clip(pieces: Iterator[Samples]) -> bytes | None:
+def _clip(pieces: Iterable[Samples]) -> bytes | None:
     """All the samples, or None as soon as they are too many to be heard."""
     clip = bytearray()
     for piece in pieces:

@@ -1,5 +1,6 @@
 """Speech to text, through Whisper."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -15,10 +16,12 @@ from agent_runtime.models.hub import find_model
 Samples = NDArray[np.int16]
 
 RATE = 16_000
-DEFAULT_WHISPER = "openai/whisper-small"
+DEFAULT_WHISPER = "openai/whisper-base"
 
 _WINDOW = 30 * RATE  # What Whisper hears at once.
-_SILENCE = 32  # A peak of -60 dB.
+_STEP = RATE // 10
+_SILENCE = 10  # -70 dB.
+_STEADY = 1.3
 _NO_SPEECH = 0.6
 
 _whisper = threading.Lock()
@@ -28,11 +31,14 @@ def transcribe(pieces: Iterable[Samples]) -> tuple[str, float]:
     """Lines that each start with their time, and the length of the sound in seconds."""
     lines, heard = [], 0
     for window in _windows(pieces):
-        if not _is_silent(window):
+        if _may_be_speech(window):
+            # Whisper dates a first phrase at 0, however long the silence before it.
+            lead = max(0, int((_loudness(window) > _SILENCE).argmax()) - 2) * _STEP
             with _whisper:
                 name = os.environ.get("AGENT_RUNTIME_WHISPER") or DEFAULT_WHISPER
-                phrases = _phrases(*_load(name), window)
-            lines += [f"[{_clock(heard / RATE + second)}] {text}\n" for second, text in phrases]
+                phrases = _phrases(*_load(name), window[lead:])
+            start = (heard + lead) / RATE
+            lines += [f"[{_clock(start + second)}] {text}\n" for second, text in phrases]
         heard += len(window)
     return "".join(lines), heard / RATE
 
@@ -44,16 +50,22 @@ def _windows(pieces: Iterable[Samples]) -> Iterator[Samples]:
         held += piece.tobytes()
         while len(held) > _WINDOW * 2:
             window = np.frombuffer(held[: _WINDOW * 2], np.int16)
-            step, tail = RATE // 5, 8 * RATE
-            loudness = window[-tail:].reshape(-1, step).std(axis=1)
-            cut = _WINDOW - tail + int(loudness.argmin()) * step + step // 2
+            pauses = np.convolve(_loudness(window[-8 * RATE :]), np.ones(3), "valid")
+            cut = _WINDOW - (int(pauses[::-1].argmin()) + 1) * _STEP - _STEP // 2
             yield window[:cut]
             del held[: cut * 2]
     yield np.frombuffer(held, np.int16)
 
 
-def _is_silent(samples: Samples) -> bool:
-    return not len(samples) or int(samples.max()) - int(samples.min()) < 2 * _SILENCE
+def _loudness(samples: Samples) -> NDArray[np.float64]:
+    steps = samples[: len(samples) // _STEP * _STEP].reshape(-1, _STEP)
+    return np.asarray(steps.std(axis=1))
+
+
+def _may_be_speech(samples: Samples) -> bool:
+    """Speech rises and falls. For silence, hiss or hum, Whisper would invent words."""
+    loudness = _loudness(samples)
+    return bool(len(loudness) and loudness.max() > max(_SILENCE, _STEADY * loudness.min()))
 
 
 def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, str]]:
@@ -87,8 +99,10 @@ def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, s
     phrases = []
     for segment in segments:
         begin, end = float(segment["start"]), float(segment["end"])
-        text = processor.tokenizer.decode(segment["tokens"], skip_special_tokens=True).strip()
-        if text and not _is_silent(window[int(begin * RATE) : int(end * RATE)]):
+        text = processor.tokenizer.decode(
+            segment["tokens"], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        ).strip()
+        if text and _may_be_speech(window[max(0, int(begin * RATE) - RATE // 2) : int(end * RATE)]):
             phrases.append((begin, text))
     return phrases
 
@@ -97,7 +111,13 @@ def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, s
 def _load(name: str) -> tuple[Any, Any]:
     import torch
     from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
+    from transformers.utils.logging import set_tqdm_hook
 
+    # The stock Whisper code draws this warning on itself.
+    logging.getLogger("transformers.generation.utils").addFilter(
+        lambda record: "begin_suppress_tokens" not in record.getMessage()
+    )
+    hook = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
     advice = "Set AGENT_RUNTIME_WHISPER to the folder or the Hugging Face id of a Whisper model."
     try:
         folder = find_model(name)
@@ -107,6 +127,8 @@ def _load(name: str) -> tuple[Any, Any]:
         processor = WhisperProcessor.from_pretrained(folder)
     except Exception as error:  # Each library has its own types for a damaged file.
         raise ConfigError(f"Cannot transcribe speech: {error} {advice}") from error
+    finally:
+        set_tqdm_hook(hook)
     return processor, model.to("cuda" if torch.cuda.is_available() else "cpu")
 
 

@@ -16,7 +16,7 @@ _Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
 def folder_files(path: str | os.PathLike[str]) -> list[Path]:
-    """The files, binaries included, that are neither hidden nor ignored. Each starts with `path`."""
+    """The files under `path` that are neither hidden nor ignored, binaries included."""
     return [Path(path, file) for file, reason in survey(Path(path)).items() if reason is None]
 
 
@@ -89,14 +89,21 @@ def _is_ignored(path: str, rules: _Rules) -> bool:
 
 
 def _inherited_rules(root: Path) -> _Rules:
-    """Those of the repository around `root`, less any that ignore `root`, which was asked for."""
+    """Those of the repository around `root`."""
     rules: _Rules = ()
     for folder in (root, *root.parents):
         if folder != root:
             rules += _rules_of(folder)
         if (folder / ".git").exists():
-            return tuple(rule for rule in rules if not _is_ignored(_prefix(root), (rule,)))
+            return tuple((at, _sparing(_prefix(root).removeprefix(at), spec)) for at, spec in rules)
     return ()
+
+
+def _sparing(folder: str, spec: GitIgnoreSpec) -> GitIgnoreSpec:
+    """Without the patterns that ignore all of `folder`, as the user asked for it by name."""
+    if not spec.match_file(folder):
+        return spec
+    return GitIgnoreSpec([pattern for pattern in spec.patterns if not pattern.match_file(folder)])
 
 
 def _rules_of(folder: Path) -> _Rules:
