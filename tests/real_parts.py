@@ -1,5 +1,6 @@
 """Small random-weight models of real architectures, with real chat templates and vocabularies."""
 
+import json
 import struct
 import subprocess
 import sys
@@ -35,6 +36,16 @@ _QWEN35 = {
     "linear_value_head_dim": 8,
     "max_position_embeddings": 262144,
 }
+_QWEN35_IMAGES = {
+    "size": {"longest_edge": 16777216, "shortest_edge": 65536},
+    "patch_size": 16,
+    "temporal_patch_size": 2,
+    "merge_size": 2,
+    "image_mean": [0.5] * 3,
+    "image_std": [0.5] * 3,
+    "processor_class": "Qwen3VLProcessor",
+    "image_processor_type": "Qwen2VLImageProcessorFast",
+}
 _QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -59,6 +70,7 @@ def random_model(kind, vocab_size, **settings):
             "intermediate_size": 16,
             "num_heads": 1,
             "out_hidden_size": 64,
+            "initializer_range": 0.2,
         }
         text = sizes | {"tie_word_embeddings": True}
         config = AutoConfig.for_model(
@@ -102,6 +114,11 @@ class Parts:
         folder = self._models / f"{template}-{kind}"
         tokenizer.save_pretrained(folder)
         model = random_model(kind, len(tokenizer) + 3)
+        if kind == "qwen3_5":
+            for name in ("image", "video"):
+                pad = tokenizer.convert_tokens_to_ids(f"<|{name}_pad|>")
+                setattr(model.config, f"{name}_token_id", pad)
+            (folder / "preprocessor_config.json").write_text(json.dumps(_QWEN35_IMAGES))
         model.generation_config.eos_token_id = tokenizer.convert_tokens_to_ids(list(ends)) or None
         model.save_pretrained(folder)
         return folder
@@ -143,8 +160,10 @@ class Parts:
         tokenizer.add_tokens(
             [AddedToken(w, special=k == control, normalized=False) for w, k in added]
         )
-        # The file lacks these. Qwen adds them as tokens that are not special.
+        # The file lacks these. Qwen adds the tags as tokens that are not special.
         tokenizer.add_tokens([AddedToken(word, normalized=False) for word in QWEN_TAGS])
+        vision = ("vision_start", "vision_end", "image_pad", "video_pad")
+        tokenizer.add_special_tokens([f"<|{name}|>" for name in vision])
         return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>")
 
     def _download(self, requirement):

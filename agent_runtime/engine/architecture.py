@@ -69,6 +69,13 @@ class Architecture:
         size = int(self.head_size * (rope.get("partial_rotary_factor", 1.0) if self.gated else 1))
         return 1.0 / rope["rope_theta"] ** (torch.arange(0, size, 2).float() / size), 1.0
 
+    def rotary_axes(self, pairs: int) -> Tensor | None:
+        """Which of time (0), row (1) and column (2) turns each pair, if the model has all three."""
+        if not self.gated:
+            return None
+        sections = self.config.rope_parameters.get("mrope_section", (11, 11, 10))
+        return torch.tensor([i % 3 if i // 3 < sections[i % 3] else 0 for i in range(pairs)])
+
     def tensors(self, stock: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
         """A stock model's weights under the engine's names, with projections fused.
 

@@ -16,6 +16,7 @@ from agent_runtime.engine.pins import PinStore
 from agent_runtime.engine.runner import Runner
 from agent_runtime.engine.spill import Spill
 from agent_runtime.engine.stock import StockNetwork
+from agent_runtime.engine.tower import find_tower
 
 
 def build_engine(
@@ -51,4 +52,5 @@ def build_engine(
         PinStore(loaded.fingerprint, loaded.network.page.tokens, exact=exact),
         {kind: drafts[path] for kind, path in draft_folders.items()},
         options,
+        find_tower(folder, loaded.network) if isinstance(loaded.network, Network) else None,
     )

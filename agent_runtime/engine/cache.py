@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import torch
 
@@ -23,6 +24,18 @@ def common_prefix(first: list[int], second: list[int]) -> int:
     return next(i for i in range(shorter) if first[i] != second[i])
 
 
+@dataclass(frozen=True)
+class Match:
+    """Where a prompt can resume. It holds only until the cache next changes."""
+
+    prompt: list[int]
+    pages: list[Page]
+    length: int
+    """The tokens that the pages cover."""
+    seen: int
+    """The most tokens that the prompt shares with any known sequence."""
+
+
 class PageCache:
     """Full pages are shared. A partial one is taken over if idle, and copied otherwise."""
 
@@ -40,30 +53,33 @@ class PageCache:
     def resident_bytes(self) -> int:
         return self._bytes(self._resident)
 
-    def has_room(self, prompt: list[int], others: list[tuple[Sequence, list[int]]]) -> bool:
-        """Whether `prompt` fits beside other sequences, once those have read their own prompts."""
+    def match(self, prompt: list[int]) -> Match:
+        """As much of `prompt` as is cached, short of its last token."""
+        for page, pin in list(self._pinned.items()):
+            if pin.expires <= time.time():
+                pin.file.unlink(missing_ok=True)
+                self._drop(page)
+        return self._match(prompt)
+
+    def has_room(self, match: Match, others: list[tuple[Sequence, list[int]]]) -> bool:
+        """Whether a prompt fits beside other sequences, once those have read their own prompts."""
         held = {page for sequence, _ in others for page in sequence.pages}
         owed = sum(max(0, self._pages_for(own) - len(sequence.pages)) for sequence, own in others)
-        needed = self._pages_for(prompt) - len(held.intersection(self._match(prompt)[0][:-1]))
+        needed = self._pages_for(match.prompt) - len(held.intersection(match.pages[:-1]))
         return self._bytes(held) + (owed + needed) * self._shape.bytes <= self._budget
 
     def _pages_for(self, prompt: list[int]) -> int:
         """With room for a turn of the usual length. A longer one may pass the budget."""
         return -(-(len(prompt) + min(self._shape.tokens, 128)) // self._shape.tokens)
 
-    def open(self, tokens: list[int], marks: Iterable[int] = ()) -> Sequence:
-        """A sequence that has read as much of `tokens` as is cached, short of the last one."""
-        for page, pin in list(self._pinned.items()):
-            if pin.expires <= time.time():
-                pin.file.unlink(missing_ok=True)
-                self._drop(page)
-        pages, length, seen = self._match(tokens)
+    def open(self, match: Match, marks: Iterable[int] = ()) -> Sequence:
+        """A sequence that has read what was matched."""
         # Where this sequence leaves a known one, others are likely to leave it too.
-        sequence = Sequence(self._shape.tokens, pages, length, marks={*marks, seen, len(tokens)})
-        for page in pages:
+        marks = {*marks, match.seen, len(match.prompt)}
+        for page in match.pages:
             page.users += 1
-        self._fetch(pages)
-        return sequence
+        self._fetch(match.pages)
+        return Sequence(self._shape.tokens, match.pages, match.length, marks=marks)
 
     def settle(self, sequence: Sequence) -> bool:
         """Ready an opened sequence for writing, once it is not `fetching`. False if it was lost."""
@@ -123,8 +139,7 @@ class PageCache:
                 self._fetch([page])
             parent = page
 
-    def _match(self, tokens: list[int]) -> tuple[list[Page], int, int]:
-        """The best pages to resume from, the tokens that they cover, and the most seen before."""
+    def _match(self, tokens: list[int]) -> Match:
         size, wanted = self._shape.tokens, tokens[:-1] if self._reuse else []
         best, best_length, best_worth, seen = self._root, 0, 0, 0
         frontier = [(self._root, 0, 0)]
@@ -146,7 +161,7 @@ class PageCache:
         while best.parent is not None:
             path.append(best)
             best = best.parent
-        return path[::-1], best_length, seen
+        return Match(tokens, path[::-1], best_length, seen)
 
     def _new_page(self, parent: Page | None) -> Page:
         page = Page(parent or self._root, users=1)

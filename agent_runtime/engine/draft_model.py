@@ -13,7 +13,7 @@ class DraftModel:
 
     def __init__(self, runner: Runner, prompt: list[int]) -> None:
         self.runner = runner
-        self._sequence = runner.cache.open(prompt)
+        self._sequence = runner.cache.open(runner.cache.match(prompt))
         self._sequence.marks.clear()
         runner.cache.settle(self._sequence)
         self._verified: tuple[int, State] | None = None

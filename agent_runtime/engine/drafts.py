@@ -9,7 +9,7 @@ from agent_runtime.engine.draft_model import DraftModel
 from agent_runtime.engine.grammar import Grammar
 from agent_runtime.engine.lookup import look_up
 from agent_runtime.engine.odds import Guess, Odds
-from agent_runtime.engine.requests import Forecast, Request
+from agent_runtime.engine.requests import Forecast, Request, text_of
 from agent_runtime.engine.runner import Runner
 
 # A right guess saves this share of a pass: less than all, as the next pass could have drafted too.
@@ -37,9 +37,11 @@ class Drafter:
     def __init__(
         self, request: Request, vocabulary: LLTokenizer, odds: Odds, models: Mapping[str, Runner]
     ) -> None:
-        self._prompt, self._vocabulary = request.prompt, vocabulary
+        # Guesses come from the text alone.
+        self._prompt = text_of(request.prompt) if request.pictures else request.prompt
+        self._vocabulary = vocabulary
         self._odds, self._runners = odds, models
-        self._context = vocabulary.decode_bytes(request.prompt)
+        self._context = vocabulary.decode_bytes(self._prompt)
         self._forecast = request.forecast
         self._models: dict[int, DraftModel] = {}
         self._ends = vocabulary.eos_tokens

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from llguidance import LLTokenizer
 
+from agent_runtime.engine import sight
 from agent_runtime.engine.cache import common_prefix
 from agent_runtime.engine.drafts import Drafter
 from agent_runtime.engine.grammar import Grammar, Sampler
@@ -21,6 +22,7 @@ from agent_runtime.engine.pins import PinStore, renew
 from agent_runtime.engine.requests import Finished, Request, Update
 from agent_runtime.engine.runner import Runner
 from agent_runtime.engine.scheduler import schedule
+from agent_runtime.engine.tower import Tower
 from agent_runtime.errors import ContextOverflow, ModelError, Overloaded
 
 MAX_RUNNING = 32
@@ -37,7 +39,9 @@ class Engine:
         pins: PinStore,
         draft_models: Mapping[str, Runner],
         options: EngineOptions,
+        tower: Tower | None = None,
     ) -> None:
+        self.tower = tower
         self.runner, self._vocabulary, self._pins = runner, vocabulary, pins
         self.options, self._draft_models, self._odds = options, draft_models, Odds()
         self._lock, self._arrival = threading.Lock(), threading.Event()
@@ -97,7 +101,12 @@ class Engine:
             drafter = Drafter(request, self._vocabulary, self._odds, self._draft_models)
         sampler = Sampler(self.options.temperature, np.random.default_rng(seed))
         grammar = Grammar(self._vocabulary, request.grammar)
-        return Job(request, grammar, sampler, drafter, self._vocabulary.eos_tokens, emit)
+        job = Job(request, grammar, sampler, drafter, self._vocabulary.eos_tokens, emit)
+        if request.pictures:
+            if self.tower is None:
+                raise ModelError("This model cannot see images. Use one that can, such as Qwen3.5.")
+            job.sight = sight.Sight(request, self.tower)
+        return job
 
     def _submit(self, job: Job) -> None:
         with self._lock:
@@ -129,11 +138,11 @@ class Engine:
                         self._leave(job)
                     elif job not in self._running and not self._admit(job, full):
                         full = True
-            if self._running:
-                with self._failing(*self._running):
-                    self._step()
+            if ready := [job for job in self._running if not job.blocked]:
+                with self._failing(*ready):
+                    self._step(ready)
             else:
-                self._arrival.wait(0.002)  # Pages are on their way from a slower tier.
+                self._arrival.wait(0.002)  # For pages from a slower tier, or for the tower.
 
     def _admit(self, job: Job, behind: bool) -> bool:
         """Move a job toward running. False if it lacks room, so that later ones wait behind it."""
@@ -146,17 +155,16 @@ class Engine:
             ]
             if behind or len(peers) >= MAX_RUNNING:
                 return False
+            match = cache.match(prompt)
             # Batch work never keeps an interactive request out, for want of a place or of memory.
-            if peers and not cache.has_room(
-                prompt, [(p.sequence, p.request.prompt) for p in peers]
-            ):
+            if peers and not cache.has_room(match, [(p.sequence, p.request.prompt) for p in peers]):
                 return False
             if any(
                 common_prefix(peer.request.prompt, prompt) > peer.sequence.length + _WORTH_WAITING
                 for peer in peers
             ):
                 return True
-            job.sequence = cache.open(prompt, job.request.marks)
+            job.sequence = cache.open(match, job.request.marks)
             self._fetching.append(job)
         if not job.sequence.fetching:
             if cache.settle(job.sequence):
@@ -169,9 +177,9 @@ class Engine:
                 cache.close(job.sequence)
         return True
 
-    def _step(self) -> None:
+    def _step(self, jobs: list[Job]) -> None:
         planned = {}
-        for share in schedule(self._running, self.runner, self.options):
+        for share in schedule(jobs, self.runner, self.options):
             with self._failing(share.job):
                 planned[share.job] = share.job.plan(share.rows, share.allowance)
         if planned:
@@ -203,8 +211,7 @@ class Engine:
             if job in stage:
                 stage.remove(job)
                 self.runner.cache.close(job.sequence)
-        if job.drafter:
-            job.drafter.close()
+        job.close()
 
     @contextmanager
     def _failing(self, *jobs: Job) -> Iterator[None]:
@@ -230,6 +237,7 @@ def _stop_engines() -> None:
     # An interpreter aborts if it exits while a thread is in torch, even just to free a tensor.
     for engine in list(_engines):
         engine.cancel_all()
-    for thread in threading.enumerate():
-        if thread.name == _THREAD:
-            thread.join()
+    for name in (_THREAD, sight.THREAD):  # The first starts the second.
+        for thread in threading.enumerate():
+            if thread.name == name:
+                thread.join()

@@ -11,7 +11,9 @@ from torch import Tensor
 from agent_runtime.engine.drafts import Allowance, Drafter, Step
 from agent_runtime.engine.grammar import Grammar, Sampler
 from agent_runtime.engine.pages import Segment, Sequence
+from agent_runtime.engine.repetition import loop_end
 from agent_runtime.engine.requests import Decoded, Prefilled, Request, Update
+from agent_runtime.engine.sight import Sight
 
 
 @dataclass(eq=False)
@@ -22,6 +24,7 @@ class Job:
     drafter: Drafter | None
     end_tokens: list[int]
     emit: Callable[[Update | Exception], None]
+    sight: Sight | None = None
     arrived: float = field(default_factory=time.monotonic)
     cancelled: bool = False
     output: list[int] = field(default_factory=list)
@@ -30,6 +33,7 @@ class Job:
     passes: int = 0
     sequence: Sequence = field(init=False)
     _draft: list[Step] = field(default_factory=list)
+    _looped: bool = False
 
     @property
     def unread(self) -> int:
@@ -40,14 +44,34 @@ class Job:
     def prefilling(self) -> bool:
         return self.sequence.length < len(self.request.prompt)
 
+    @property
+    def blocked(self) -> bool:
+        """Its next token belongs to a picture that the vision tower has yet to finish."""
+        return self.sight is not None and not self.sight.readable(self.sequence.length, 1)
+
     def start(self) -> None:
         self.cached = self.sequence.length
+        if self.sight:
+            self.sight.start(self.cached)
         self.emit(Prefilled(self.cached, len(self.request.prompt)))
         if self.request.pin_seconds is None:
             self._extend(self.grammar.take())
 
+    def close(self) -> None:
+        if self.sight:
+            self.sight.stop()
+        if self.drafter:
+            self.drafter.close()
+
     def plan(self, rows: int, allowance: Allowance) -> Segment:
         """Up to `rows` unread tokens. If that is all of them, a draft follows."""
+        if self.sight is None:
+            return self._plan(rows, allowance)
+        start = self.sequence.length
+        segment = self._plan(self.sight.readable(start, rows), allowance)
+        return replace(segment, seen=self.sight.seen(start, len(segment.tokens)))
+
+    def _plan(self, rows: int, allowance: Allowance) -> Segment:
         prompt, start = self.request.prompt, self.sequence.length
         tokens = (prompt[start : start + rows] + self.output[max(0, start - len(prompt)) :])[:rows]
         self._draft = []
@@ -86,12 +110,16 @@ class Job:
             self.emit(Prefilled(min(self.sequence.length, total), total))
         if segment.wanted:
             self._extend(chosen)
-        if ended or not self.unread:
+        if (ended or not self.unread) and not self._looped:
             self.reason = "end"
 
     def _extend(self, tokens: list[int]) -> None:
-        room = self.request.max_tokens - len(self.output)
+        before = len(self.output)
+        room = self.request.max_tokens - before
         self.output += tokens[:room]
+        if end := loop_end(self.output, before):
+            del self.output[end:]
+            room, self._looped = end - before, True
         if tokens:
             self.emit(Decoded(tokens[:room]))
         if self.grammar.finished and len(tokens) <= room:

@@ -69,6 +69,9 @@ class Network:
         frequencies, self._gain = model.rotary_frequencies()
         # Negating the first half's angles gives the sines the signs that a rotation needs.
         self._frequencies = torch.cat([-frequencies, frequencies]).to(self.device)
+        axes = model.rotary_axes(len(frequencies))
+        self.multimodal = axes is not None
+        self._axes = None if axes is None else axes.repeat(2)
         layers = sum(not layer.recurrent for layer in model.layers)
         heads, size = config.num_key_value_heads, model.head_size
         self.attention_parity = 4096 * len(model.layers) // max(layers, 1)
@@ -81,15 +84,12 @@ class Network:
     def forward(self, segments: list[Segment]) -> Tensor:
         """The logits of the wanted positions, in order. Each sequence must have its pages."""
         tokens: list[int] = []
-        positions: list[int] = []
         wanted: list[int] = []
         for segment in segments:
-            start = segment.sequence.length
             wanted += [len(tokens) + position for position in segment.wanted]
             tokens += segment.tokens
-            positions += range(start, start + len(segment.tokens))
-        hidden = self._embedding[torch.tensor(tokens, device=self.device)].float()
-        angles = torch.tensor(positions, device=self.device)[:, None, None] * self._frequencies
+        hidden = self._embed(tokens, segments)
+        angles = self._positions(segments).to(self.device)[:, None] * self._frequencies
         cos, sin = ((x * self._gain).to(self.kernel.dtype) for x in (angles.cos(), angles.sin()))
         pieces = spans(segments, self._heads)
         for block in self._blocks:
@@ -100,3 +100,25 @@ class Network:
                 hidden, mixed = hidden[wanted], mixed[wanted]
             hidden = block.leave(hidden, mixed)
         return self._head(self._norm(hidden)).float()
+
+    def _embed(self, tokens: list[int], segments: list[Segment]) -> Tensor:
+        pictures = [rows for s in segments if s.seen for rows in s.seen.embeddings]
+        ids = torch.tensor([max(t, -1) for t in tokens] if pictures else tokens, device=self.device)
+        hidden = self._embedding[ids].float()
+        if pictures:
+            hidden[ids < 0] = torch.cat(pictures).float()
+        return hidden
+
+    def _positions(self, segments: list[Segment]) -> Tensor:
+        """A row for each token: one position, or with pictures one for each frequency."""
+
+        def indices(segment: Segment) -> range:
+            return range(segment.sequence.length, segment.sequence.length + len(segment.tokens))
+
+        if not any(segment.seen for segment in segments):
+            return torch.tensor([i for segment in segments for i in indices(segment)])[:, None]
+        by_axis = [
+            s.seen.positions if s.seen else torch.tensor(indices(s))[:, None].expand(-1, 3)
+            for s in segments
+        ]
+        return torch.cat(by_axis)[:, self._axes]

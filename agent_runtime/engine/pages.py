@@ -117,6 +117,16 @@ MAX_SNAPSHOTS = 4
 
 
 @dataclass(frozen=True)
+class Seen:
+    """What a segment needs besides its tokens, once its sequence has pictures."""
+
+    positions: Tensor
+    """Each token's time, row and column."""
+    embeddings: list[Tensor]
+    """Together, a row for each of its tokens that belongs to a picture."""
+
+
+@dataclass(frozen=True)
 class Segment:
     """One sequence's part of a forward pass."""
 
@@ -124,3 +134,4 @@ class Segment:
     tokens: list[int]
     wanted: list[int]
     """The positions in `tokens` whose logits are needed."""
+    seen: Seen | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,27 @@ class Forecast:
     text: bytes
     kind: Hashable
     chance: float
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image, which a prompt holds as `size` copies of `token`."""
+
+    token: int
+    """A negative hash of the pixels, so all that is keyed by tokens tells pictures apart."""
+    rows: int
+    columns: int
+    patches: Callable[[], Any]
+    """Makes the vision tower's input, a numpy array."""
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+
+def text_of(tokens: list[int]) -> list[int]:
+    """Those that are in the vocabulary."""
+    return [token for token in tokens if token >= 0]
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,8 @@ class Request:
     interactive: bool = True
     pin_seconds: float | None = None
     """Keep the prompt on disk for this long, and generate nothing."""
+    pictures: tuple[Picture, ...] = ()
+    """In the order of the prompt."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A model that runs in this process, on the embedded engine."""
 
+import asyncio
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -23,9 +24,10 @@ from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.forecast import Forecaster
 from agent_runtime.models.model import Listener, Rules, Turn
+from agent_runtime.models.pictures import find_pictures
 from agent_runtime.models.prices import FREE, Prices
 from agent_runtime.models.reader import Reader
-from agent_runtime.models.transcript import Transcript
+from agent_runtime.models.transcript import Encoded, Transcript, media_of
 from agent_runtime.models.turn_grammar import turn_grammar
 from agent_runtime.models.vocabulary import Vocabulary
 
@@ -41,13 +43,16 @@ class LocalModel:
         name: str = "local",
         prices: Prices = FREE,
     ) -> None:
-        self.name, self.price, self.takes = name, prices.cost, frozenset[Modality]()
+        self.name, self.price = name, prices.cost
         self.engine, self.vocabulary, self.dialect = engine, vocabulary, dialect
-        self._transcript = Transcript(vocabulary, dialect, think=think)
         network = engine.runner.network
+        cpu = network.device.type == "cpu"
+        pictures = find_pictures(engine.tower.folder, vocabulary, cpu=cpu) if engine.tower else None
+        self.takes = frozenset[Modality](["image"] if pictures else [])
+        self._transcript = Transcript(vocabulary, dialect, think=think, pictures=pictures)
         self.kernel = network.kernel.name
         self.context_limit = network.context_limit
-        self.context_tokens = 4096 if network.device.type == "cpu" else 32768
+        self.context_tokens = 4096 if cpu else 32768
 
     def __repr__(self) -> str:
         return f"LocalModel(kernel={self.kernel!r}, dialect={self.dialect.name!r})"
@@ -78,16 +83,25 @@ class LocalModel:
             replace(prompt, messages=(*earlier, replace(last, text=last.text + end)))
             for end in ("a", "1", "\n\n.")
         )
-        first, *others = (self._transcript.encode(ending).tokens for ending in endings)
-        tokens = first[: min(common_prefix(first, other) for other in others)]
-        request = Request(tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds)
+        first, *others = [await self._encode(ending) for ending in endings]
+        tokens = first.tokens[: min(common_prefix(first.tokens, other.tokens) for other in others)]
+        request = Request(
+            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, pictures=first.pictures
+        )
         async with aclosing(self.engine.generate(request)) as updates:
             async for _ in updates:
                 pass
         return self.engine.pin_id(tokens)
 
+    async def _encode(self, prompt: Prompt) -> Encoded:
+        if self.takes and any(
+            map(media_of, prompt.messages)
+        ):  # Decoding a photo would stall the event loop.
+            return await asyncio.to_thread(self._transcript.encode, prompt)
+        return self._transcript.encode(prompt)
+
     async def _generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> tuple[Turn, bool]:
-        encoded = self._transcript.encode(prompt)
+        encoded = await self._encode(prompt)
         size = len(encoded.tokens)
         if size >= self.context_limit:
             raise ContextOverflow(
@@ -106,6 +120,7 @@ class LocalModel:
             opening_bias={} if invited else {opener: self.dialect.call_bias(rules.tools)},
             marks=(encoded.preamble,),
             interactive=rules.priority == "interactive",
+            pictures=encoded.pictures,
         )
         reader = Reader(self.dialect, rules, thought, listen)
         tokens: list[int] = []
@@ -124,6 +139,7 @@ class LocalModel:
             reader.text, tuple(reader.calls), None if cut_off else (self.vocabulary.id, tokens)
         )
         usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
+        usage = replace(usage, image_tokens=encoded.image_tokens, video_tokens=encoded.video_tokens)
         return Turn(reply, replace(usage, cost=self.price(usage)), cut_off), reader.declined
 
 

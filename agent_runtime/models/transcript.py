@@ -1,31 +1,53 @@
 """A prompt as tokens. Each message is encoded once, so a prompt that grows keeps its prefix."""
 
 import re
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import jinja2
 
 from agent_runtime.engine.cache import common_prefix
-from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Message, Prompt, Reply, Results, ToolSpec
-from agent_runtime.models.dialects.dialect import Dialect
+from agent_runtime.engine.requests import Picture, text_of
+from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.messages import Image, Media, Message, Prompt, Reply, Results, ToolSpec
+from agent_runtime.models.dialects.dialect import Chat, Dialect
+from agent_runtime.models.pictures import PAD, Part, Pictures, Shown
 from agent_runtime.models.turn_grammar import Thought
-from agent_runtime.models.vocabulary import PLACEHOLDER, Chat, Vocabulary
+from agent_runtime.models.vocabulary import PLACEHOLDER, Vocabulary
 
 
 @dataclass(frozen=True)
 class Encoded:
     tokens: list[int]
-    preamble: int
+    preamble: int = 0
     """How many tokens come before the first message's text."""
+    pictures: tuple[Picture, ...] = ()
+    video_tokens: int = 0
+
+    @property
+    def image_tokens(self) -> int:
+        return sum(picture.size for picture in self.pictures) - self.video_tokens
 
 
 class Transcript:
-    def __init__(self, vocabulary: Vocabulary, dialect: Dialect, *, think: bool) -> None:
+    """Several threads may use one. With no `pictures`, it leaves images out."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        dialect: Dialect,
+        *,
+        think: bool,
+        pictures: Pictures | None = None,
+    ) -> None:
         self._vocabulary, self._dialect, self._think = vocabulary, dialect, think
-        self._known = WeakKeyDictionary[Message, tuple[object, list[int], int]]()
+        self._pictures = pictures
+        self._known = WeakKeyDictionary[Message, tuple[object, Encoded]]()
+        self._lock = threading.Lock()  # Never held while encoding, which can take seconds.
         chat = [{"role": "system", "content": PLACEHOLDER}, {"role": "user", "content": "."}]
         try:
             self._has_system_role = PLACEHOLDER in vocabulary.render(chat)
@@ -36,7 +58,7 @@ class Transcript:
 
     def thought(self, tokens: list[int]) -> Thought:
         """Whether a thought comes first in the reply that follows `tokens`."""
-        marks, tail = self._dialect.thought, self._vocabulary.guide.decode_str(tokens[-8:])
+        marks, tail = self._dialect.thought, self._vocabulary.guide.decode_str(text_of(tokens[-8:]))
         if re.search(rf"{re.escape(marks.start)}\w*\s*$", tail):
             return "open"
         return "optional" if self._think and not tail.rstrip().endswith(marks.end) else "none"
@@ -46,38 +68,69 @@ class Transcript:
 
     def encode(self, prompt: Prompt) -> Encoded:
         tokens: list[int] = []
-        preamble = 0
+        pictures: list[Picture] = []
+        preamble = video_tokens = 0
         for _, run in groupby(prompt.messages, lambda message: isinstance(message, Reply)):
             *earlier, last = group = list(run)
             # All else that the tokens of this group depend on.
             setting = (earlier, tokens[-8:] or (prompt.instructions, prompt.tools))
-            known = self._known.get(last)
+            with self._lock:
+                known = self._known.get(last)
             if known is None or known[0] != setting:
-                fresh = (self._later(group, tokens), 0) if tokens else self._opening(prompt, group)
-                known = self._known[last] = (setting, *fresh)
-            preamble += known[2]
-            tokens += known[1]
-        return Encoded(tokens, preamble)
+                fresh = self._later(group, tokens) if tokens else self._opening(prompt, group)
+                with self._lock:
+                    known = self._known[last] = (setting, fresh)
+            preamble += known[1].preamble
+            tokens += known[1].tokens
+            pictures += known[1].pictures
+            video_tokens += known[1].video_tokens
+        return Encoded(tokens, preamble, tuple(pictures), video_tokens)
 
-    def _opening(self, prompt: Prompt, group: list[Message]) -> tuple[list[int], int]:
+    def _opening(self, prompt: Prompt, group: list[Message]) -> Encoded:
         system, tools = self._dialect.preamble(prompt.instructions, prompt.tools)
 
         def encode(chat: Chat) -> list[int]:
             if system and self._has_system_role:
                 chat = [{"role": "system", "content": system}, *chat]
             elif system:
-                chat = [chat[0] | {"content": f"{system}\n\n{chat[0]['content']}"}, *chat[1:]]
+                chat = [chat[0] | {"content": _joined(system, chat[0]["content"])}, *chat[1:]]
             return self._vocabulary.encode(self._vocabulary.render(chat, tools, think=self._think))
 
-        tokens = encode(self._chat(group))
-        return tokens, common_prefix(tokens, encode([{"role": "user", "content": PLACEHOLDER}]))
+        encoded = self._expanded(encode(self._chat(group)), group)
+        empty = encode([{"role": "user", "content": PLACEHOLDER}])
+        return replace(encoded, preamble=common_prefix(encoded.tokens, empty))
 
-    def _later(self, group: list[Message], before: list[int]) -> list[int]:
+    def _later(self, group: list[Message], before: list[int]) -> Encoded:
         vocabulary = self._vocabulary
         if replies := [message for message in group if isinstance(message, Reply)]:
-            return [token for reply in replies for token in self._reply(reply, before)]
+            return Encoded([token for reply in replies for token in self._reply(reply, before)])
         text = vocabulary.render_after_reply(self._chat(group), think=self._think)
-        return vocabulary.encode(self._dialect.after_calls(text))
+        return self._expanded(vocabulary.encode(self._dialect.after_calls(text)), group)
+
+    def _expanded(self, tokens: list[int], group: list[Message]) -> Encoded:
+        """With each picture's tokens in place of its pad. Only the template can write a pad."""
+        shown = [s for message in group for s in self._shown(media_of(message))]
+        if not (pictures := tuple(s.picture for s in shown if s.picture)):
+            return Encoded(tokens)
+        pad = self._vocabulary.controls[PAD]
+        if tokens.count(pad) != len(pictures):
+            raise ModelError(
+                "This model's chat template drops images here. Use its original template."
+            )
+        runs = ([picture.token] * picture.size for picture in pictures)
+        expanded = [t for token in tokens for t in (next(runs) if token == pad else (token,))]
+        frames = sum(s.picture.size for s in shown if s.picture and s.is_frame)
+        return Encoded(expanded, 0, pictures, frames)
+
+    def _shown(self, media: Iterable[Media]) -> list[Shown]:
+        if self._pictures is None:
+            return []
+        return [self._pictures.show(item) for item in media if isinstance(item, Image)]
+
+    def _showing(self, media: Iterable[Media], entry: dict[str, Any]) -> dict[str, Any]:
+        """A message of the chat, with images before its text."""
+        parts = [part for shown in self._shown(media) for part in shown.parts]
+        return entry | {"content": parts + _parts(entry["content"])} if parts else entry
 
     def _reply(self, reply: Reply, before: list[int]) -> list[int]:
         vocabulary, marks = self._vocabulary, self._dialect.thought
@@ -97,8 +150,30 @@ class Transcript:
                 parts = self._dialect.results(message.calls, added, last=message is group[-1])
             else:
                 parts = [{"role": "user", "content": "\n\n".join([*added, message.text])}]
+            # Where each result is a message, it shows its own images.
+            if isinstance(message, Results) and parts and parts[0]["role"] == "tool":
+                for index, call in enumerate(message.calls):
+                    parts[index] = self._showing(call.images, parts[index])
+            elif parts:
+                parts[0] = self._showing(media_of(message), parts[0])
             for part in parts:
                 if chat and chat[-1]["role"] == part["role"] == "user":  # Roles must alternate.
-                    part = part | {"content": f"{chat.pop()['content']}\n\n{part['content']}"}
+                    part = part | {"content": _joined(chat.pop()["content"], part["content"])}
                 chat.append(part)
         return chat
+
+
+def media_of(message: Message) -> Sequence[Media]:
+    if isinstance(message, Results):
+        return [image for call in message.calls for image in call.images]
+    return () if isinstance(message, Reply) else message.media
+
+
+def _parts(content: str | list[Part]) -> list[Part]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _joined(first: str | list[Part], second: str | list[Part]) -> str | list[Part]:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return _parts(first) + _parts("\n\n") + _parts(second)

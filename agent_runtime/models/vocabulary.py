@@ -10,12 +10,11 @@ from llguidance import LLTokenizer
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 from agent_runtime.errors import ModelError
+from agent_runtime.models.dialects.dialect import Chat
 
 # A Unicode noncharacter. Inside a control token's spelling it makes the tokenizer read plain text.
 _BREAK = "\ufdd0"
 PLACEHOLDER = "\ufdd1"
-
-Chat = list[dict[str, Any]]
 
 
 class Vocabulary:

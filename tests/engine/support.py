@@ -10,6 +10,7 @@ from agent_runtime.engine import weights
 from agent_runtime.engine.architecture import Architecture
 from agent_runtime.engine.cache import PageCache
 from agent_runtime.engine.engine import Engine
+from agent_runtime.engine.grammar import Sampler
 from agent_runtime.engine.kernels import Float
 from agent_runtime.engine.network import Network
 from agent_runtime.engine.options import EngineOptions
@@ -92,3 +93,15 @@ def stock_greedy(stock, prompt, count):
     for _ in range(count):
         tokens.append(letters[stock_logits(stock, tokens)[-1, letters].argmax()])
     return tokens[len(prompt) :]
+
+
+def record_choices(monkeypatch):
+    """By grammar, which is to say by request: the logits from which each token was chosen."""
+    rows, choose = {}, Sampler.choose
+
+    def recording(sampler, logits, grammar):
+        rows.setdefault(grammar, []).append(logits.clone())
+        return choose(sampler, logits, grammar)
+
+    monkeypatch.setattr(Sampler, "choose", recording)
+    return rows

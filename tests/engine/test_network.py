@@ -46,7 +46,7 @@ def test_equals_the_stock_pass_under_batching_rollback_and_prefix_reuse(kind, se
         if len(live) < 3:
             earlier = rng.choice(finished)
             start = earlier[: rng.choice([len(earlier), rng.randint(0, len(earlier))])]
-            sequence = cache.open([*start, 0])
+            sequence = cache.open(cache.match([*start, 0]))
             assert cache.settle(sequence)
             reused += sequence.length
             live.append((sequence, start[: sequence.length]))
