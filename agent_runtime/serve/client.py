@@ -1,0 +1,113 @@
+"""One client's own: its requests in progress, its conversations and their sandboxes."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from agent_runtime.context.conversation import Conversation
+from agent_runtime.errors import AgentRuntimeError, Overloaded
+from agent_runtime.portal import CLEANUP_SECONDS
+from agent_runtime.serve import limits
+from agent_runtime.serve.service import Service
+
+T = TypeVar("T")
+
+STOPPING = "The server is stopping. Calls that had started may or may not have taken effect."
+
+
+class Client:
+    """One of `clients`. With `open_stored` its conversations are on disk, and else in memory."""
+
+    def __init__(
+        self,
+        service: Service,
+        clients: int = 1,
+        open_stored: Callable[[str], Conversation] | None = None,
+    ) -> None:
+        self.service, self._open_stored = service, open_stored
+        self.turn = asyncio.Semaphore(limits.running(clients))
+        self._most_kept = limits.kept_sandboxes(clients)
+        self._requests: dict[asyncio.Task[Any], int] = {}
+        self._closed = False
+        self._conversations: dict[str, Conversation] = {}
+        self._kept = Counter[str]()
+        """The requests now in each conversation that keeps its sandbox, least recent first."""
+        self._lost = deque[str](maxlen=limits.CONVERSATIONS_IN_MEMORY)
+
+    def start(self, work: Coroutine[Any, Any, T], size: int) -> asyncio.Task[T]:
+        """Take on a request of `size` bytes, or refuse it at once."""
+        if self._closed:
+            work.close()
+            raise AgentRuntimeError(STOPPING)
+        count, held = len(self._requests), sum(self._requests.values())
+        if count >= limits.QUEUE_REQUESTS or held + size > limits.QUEUE_BYTES:
+            work.close()
+            raise Overloaded(
+                f"Nothing ran: this client's queue is full, with {count:,} requests of "
+                f"{held:,} bytes in all. Try again when some have ended."
+            )
+        task = asyncio.create_task(work)
+        self._requests[task] = size
+        task.add_done_callback(self._requests.pop)
+        return task
+
+    async def close(self) -> None:
+        self._closed = True
+        if running := [task for task in self._requests if task.cancel()]:
+            await asyncio.wait(running, timeout=CLEANUP_SECONDS)
+
+    @asynccontextmanager
+    async def conversation(self, name: str | None) -> AsyncIterator[Conversation]:
+        """Wait for a turn. With no `name`, the conversation and its sandbox end with the block."""
+        async with self.turn:
+            if not name:
+                await self._release_oldest()
+                conversation = Conversation()
+                try:
+                    yield conversation
+                finally:
+                    await self.service.agent.catalogue.end_session(conversation.session)
+                return
+            conversation = self._named(name)
+            self._kept[name] = self._kept.pop(name, 0) + 1
+            try:
+                await self._release_oldest()
+                yield conversation
+            finally:
+                self._kept[name] -= 1
+
+    def take_notice(self, name: str | None) -> str | None:
+        """Say once that a conversation has lost its sandbox."""
+        if not name or name not in self._lost:
+            return None
+        self._lost.remove(name)
+        return (
+            f"Only the {self._most_kept} latest conversations keep a sandbox. "
+            "If this one had one before this request, its files and variables are gone."
+        )
+
+    def _named(self, name: str) -> Conversation:
+        if name not in self._conversations:
+            if len(self._conversations) >= limits.CONVERSATIONS_IN_MEMORY:
+                raise Overloaded(
+                    f"This client has {len(self._conversations):,} conversations in memory, which "
+                    "is the limit. Continue one of them, give none, or restart the server."
+                )
+            stored = self._open_stored
+            self._conversations[name] = stored(name) if stored else Conversation()
+        return self._conversations[name]
+
+    async def _release_oldest(self) -> None:
+        while len(self._kept) > self._most_kept:
+            name = next((name for name, users in self._kept.items() if not users), None)
+            if name is None:
+                return
+            conversation = self._conversations[name]
+            del self._kept[name]
+            if name not in self._lost:
+                self._lost.append(name)
+            if self._open_stored or not conversation.messages:
+                del self._conversations[name]
+            await self.service.agent.catalogue.end_session(conversation.session)

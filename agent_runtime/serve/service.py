@@ -1,0 +1,84 @@
+"""What all clients share: one agent, which starts while the handshake is answered."""
+
+import asyncio
+import json
+from collections.abc import Callable
+
+from agent_runtime.agent import Agent
+from agent_runtime.errors import ConfigError
+from agent_runtime.messages import Listing
+from agent_runtime.portal import in_thread
+from agent_runtime.tools.picker import Picker
+from agent_runtime.tools.tool import Tool
+
+AgentSource = Agent | Callable[[], Agent]
+
+SMALL_CATALOGUE = 20
+FOUND = 8
+_FOUND_CHARACTERS = 60_000
+
+
+class Service:
+    """Await `ready` before any other use."""
+
+    agent: Agent
+    _picker: Picker
+
+    def __init__(self, source: AgentSource) -> None:
+        self._source = source
+        self._started = asyncio.Event()
+
+    async def start(self) -> None:
+        """Make the agent and open its tools. Its model loads at its first run."""
+        source = self._source
+        agent = source if isinstance(source, Agent) else await in_thread(source)
+        if not isinstance(agent, Agent):
+            raise ConfigError(f"The function must return an Agent, not {agent!r:.80}.")
+        self.agent = agent
+        self._picker = Picker(
+            _characters, _FOUND_CHARACTERS, FOUND, strict=True, embedder=agent.embedder
+        )
+        await agent.catalogue.open()
+        self._started.set()
+
+    async def ready(self) -> None:
+        await self._started.wait()
+
+    async def close(self) -> None:
+        if self._started.is_set():
+            try:
+                await self.agent.aclose()
+            finally:
+                await self.agent.catalogue.close()
+
+    def find(self, name: str) -> Tool | None:
+        """As in a run, a tool with a broken definition is left out."""
+        tool = self.agent.catalogue.tools().get(name)
+        return tool if tool and self._picker.listing(tool) else None
+
+    async def search(self, query: str) -> list[Listing]:
+        tools = self.agent.catalogue.tools()
+        return await in_thread(lambda: self._search(tools, query))
+
+    def _search(self, tools: dict[str, Tool], query: str) -> list[Listing]:
+        if len(tools) <= SMALL_CATALOGUE:
+            best = _by_words([t for t in tools.values() if self._picker.listing(t)], query)
+        else:
+            best = self._picker.search(tools, tools, query, FOUND, _FOUND_CHARACTERS)
+            best += [tool for tool in tools.values() if tool.pinned]
+        return [found[0] for tool in best if (found := self._picker.listing(tool))]
+
+
+def _by_words(tools: list[Tool], query: str) -> list[Tool]:
+    """A few tools can all be shown, which spares the seconds that an embedder takes to load."""
+    from agent_runtime.tools.lexical import LexicalIndex
+    from agent_runtime.tools.search_text import clip, details, summary
+
+    if not tools:
+        return []
+    scores = LexicalIndex(f"{summary(t)} {details(t)}" for t in tools).scores(clip(query))
+    return [tools[row] for row in (-scores).argsort(kind="stable")]
+
+
+def _characters(tool: Listing) -> int:
+    return len(json.dumps(vars(tool)))

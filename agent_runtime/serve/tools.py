@@ -1,0 +1,115 @@
+"""The three tools that a client sees. Each class's docstring is its description."""
+
+import uuid
+from abc import abstractmethod
+from contextlib import aclosing
+from typing import Annotated, Any
+
+import mcp_types as types
+from pydantic import BaseModel, ConfigDict, Field
+
+from agent_runtime.events import Done
+from agent_runtime.messages import Call
+from agent_runtime.models.model import MAX_CALLS
+from agent_runtime.serve import results
+from agent_runtime.serve.client import Client
+from agent_runtime.serve.exchange import Exchange
+from agent_runtime.tools.executor import Approver, Executor
+from agent_runtime.tools.schema import argument_fault
+from agent_runtime.tools.tool import CallScope
+
+ConversationName = Annotated[
+    str | None,
+    Field(
+        max_length=200,
+        description="Any name. Requests that give the same name share one sandbox, and run_agent "
+        "remembers its earlier tasks there. Without it, nothing is kept.",
+    ),
+]
+
+
+class _Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Request(_Closed):
+    @abstractmethod
+    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult: ...
+
+
+class RunAgent(Request):
+    """Hand a whole task to the local agent, which uses its own model and tools, and answers."""
+
+    prompt: str = Field(min_length=1, description="The task, with all that the agent must know.")
+    conversation: ConversationName = None
+
+    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult:
+        agent = client.service.agent
+        async with client.conversation(self.conversation) as conversation:
+            exchange.tell("Starting the agent")
+            async with aclosing(agent.astream(self.prompt, conversation=conversation)) as events:
+                async for event in events:
+                    exchange.show(event)
+            assert isinstance(event, Done)
+            result = event.result
+            while result.pending and exchange.can_ask:
+                result = await agent.aresume(result, await exchange.ask(result.pending))
+        return results.of_run(result, client.take_notice(self.conversation))
+
+
+class SearchTools(Request):
+    """Find this server's tools for a need, best first, with the parameters for call_tools."""
+
+    query: str = Field(description="What you want to do, in plain words.")
+
+    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult:
+        async with client.turn:
+            return results.of_search(await client.service.search(self.query))
+
+
+class ToolCall(_Closed):
+    name: str = Field(max_length=1024, description="A name that search_tools gave.")
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+class CallTools(Request):
+    """Run up to 32 tools that search_tools found, all at once. Results keep the calls' order."""
+
+    calls: list[ToolCall] = Field(min_length=1, max_length=MAX_CALLS)
+    conversation: ConversationName = None
+
+    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult:
+        calls = [Call(c.name, c.arguments, id=f"call_{n}") for n, c in enumerate(self.calls, 1)]
+        approve = await _approver(calls, client, exchange)
+        async with client.conversation(self.conversation) as conversation:
+            scope = CallScope(conversation.session, uuid.uuid4().hex)
+            executor = Executor(client.service.find, scope, approve, exchange.show)
+            try:
+                for call in calls:
+                    executor.start(call)
+                await executor.wait()
+            finally:
+                await executor.cancel()
+        return results.of_calls(executor.calls, client.take_notice(self.conversation))
+
+
+async def _approver(calls: list[Call], client: Client, exchange: Exchange) -> Approver | None:
+    """The user is asked about all calls before any runs, as clients allow only a few rounds."""
+    if (own := client.service.agent.approve) is not None or not exchange.can_ask:
+        return own
+    guarded = [
+        call
+        for call in calls
+        if (tool := client.service.find(call.name))
+        and tool.needs_approval
+        and not argument_fault(tool.parameters, call.arguments)
+    ]
+    decisions = await exchange.ask(guarded) if guarded else {}
+    return lambda call: decisions.get(call.id, False)
+
+
+TOOLS: dict[str, type[Request]] = {
+    "run_agent": RunAgent,
+    "search_tools": SearchTools,
+    "call_tools": CallTools,
+}
