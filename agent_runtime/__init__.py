@@ -5,15 +5,19 @@ from typing import TYPE_CHECKING
 
 _HOMES = {
     "agent": ("Agent",),
+    "budget": ("Budget",),
     "context.conversation": ("Conversation",),
+    "context.store": ("Conversations",),
     "errors": (
         "AgentRuntimeError",
         "ConfigError",
         "ContextOverflow",
+        "ConversationBusy",
         "MCPError",
         "ModelError",
         "Overloaded",
         "SandboxError",
+        "StoreError",
         "ToolDefinitionError",
         "ToolError",
     ),
@@ -21,6 +25,7 @@ _HOMES = {
     "files": ("Files",),
     "messages": ("Call", "Image", "Result", "Usage"),
     "models.load": ("load_model",),
+    "models.prices": ("Prices",),
     "sandbox": ("Sandbox",),
     "tools.function": ("Context", "tool"),
     "tools.index": ("ToolIndex",),
@@ -30,15 +35,19 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from agent_runtime.agent import Agent
+    from agent_runtime.budget import Budget
     from agent_runtime.context.conversation import Conversation
+    from agent_runtime.context.store import Conversations
     from agent_runtime.errors import (
         AgentRuntimeError,
         ConfigError,
         ContextOverflow,
+        ConversationBusy,
         MCPError,
         ModelError,
         Overloaded,
         SandboxError,
+        StoreError,
         ToolDefinitionError,
         ToolError,
     )
@@ -46,6 +55,7 @@ if TYPE_CHECKING:
     from agent_runtime.files import Files
     from agent_runtime.messages import Call, Image, Result, Usage
     from agent_runtime.models.load import load_model
+    from agent_runtime.models.prices import Prices
     from agent_runtime.sandbox import Sandbox
     from agent_runtime.tools.function import Context, tool
     from agent_runtime.tools.index import ToolIndex
@@ -67,20 +77,25 @@ __all__ = [
     "MCP",
     "Agent",
     "AgentRuntimeError",
+    "Budget",
     "Call",
     "ConfigError",
     "Context",
     "ContextOverflow",
     "Conversation",
+    "ConversationBusy",
+    "Conversations",
     "Event",
     "Files",
     "Image",
     "MCPError",
     "ModelError",
     "Overloaded",
+    "Prices",
     "Result",
     "Sandbox",
     "SandboxError",
+    "StoreError",
     "Tool",
     "ToolDefinitionError",
     "ToolError",

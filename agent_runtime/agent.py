@@ -1,53 +1,36 @@
 """`Agent`: a model, tools and settings. Each run goes through `loop.py`."""
 
 import weakref
-from collections.abc import AsyncGenerator, Collection, Generator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncGenerator, Collection, Generator
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, Unpack
 
+from agent_runtime import traces
+from agent_runtime.budget import Budget, Meter
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.window import Window, hard_cap
+from agent_runtime.context.frame import Frame, hard_cap
+from agent_runtime.context.store import Conversations
+from agent_runtime.context.window import Window
 from agent_runtime.errors import ConfigError
-from agent_runtime.events import Emit, Event
-from agent_runtime.loop import Progress, Run
+from agent_runtime.events import Emit, Event, Notice
+from agent_runtime.loop import Run
 from agent_runtime.messages import Prompt, Result, User
-from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Priority, Rules
+from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Rules
 from agent_runtime.output import output_for
-from agent_runtime.portal import Portal
+from agent_runtime.portal import Portal, in_thread
 from agent_runtime.resources import ModelSource, Resources
+from agent_runtime.sessions import Sessions
+from agent_runtime.sitting import Decisions, Resume, RunOptions, Start, checked_start
 from agent_runtime.streams import blocking, events_of
 from agent_runtime.tools.catalogue import Catalogue, ToolLike
+from agent_runtime.tools.embeddings import EmbedderSource
 from agent_runtime.tools.executor import Approver
 from agent_runtime.tools.offer import Offer
 from agent_runtime.tools.picker import Picker
-from agent_runtime.tools.tool import CallScope
-
-if TYPE_CHECKING:
-    from agent_runtime.tools.embeddings import EmbedderSource
 
 _TOOLS_SHARE = 0.4
-MAX_PAUSED = 1024
-
-
-class RunOptions(TypedDict, total=False):
-    conversation: Conversation | None
-    context: object
-    allow: Collection[str] | None
-    priority: Priority
-
-
-@dataclass
-class _Task:
-    """One request, which may take several sittings if it stops for approval."""
-
-    conversation: Conversation
-    lasting: bool
-    context: object = None
-    allow: Collection[str] | None = None
-    priority: Priority = "interactive"
-    progress: Progress = field(default_factory=Progress)
-    result: Result | None = None
+Stopped = Result | Conversation | str
 
 
 class Agent:
@@ -64,10 +47,13 @@ class Agent:
         max_steps: int = 20,
         max_parallel_calls: int = MAX_CALLS,
         max_tools: int | None = None,
-        embedder: "EmbedderSource" = None,
+        embedder: EmbedderSource = None,
         context_tokens: int | None = None,
+        budget: Budget | None = None,
         approve: Approver | None = None,
     ) -> None:
+        if not isinstance(budget, Budget | None):
+            raise ConfigError(f"budget must be a Budget(tokens=, cost=, seconds=), not {budget!r}.")
         if tool_choice not in ("auto", "required"):
             raise ConfigError(f"tool_choice is 'auto' or 'required', not {tool_choice!r}.")
         _check_count("max_steps", max_steps)
@@ -82,16 +68,13 @@ class Agent:
             max_calls=max_parallel_calls,
             answer=self._output.format,
         )
-        self._max_steps, self._max_tools, self._context_tokens = (
-            max_steps,
-            max_tools,
-            context_tokens,
-        )
+        self._max_steps, self._max_tools = max_steps, max_tools
+        self._context_tokens, self._budget = context_tokens, budget or Budget()
         self.embedder, self.approve = embedder, approve
         self.catalogue = Catalogue(tools)
         self._resources = Resources(model, self.catalogue)
         self._picker: Picker | None = None
-        self._paused: dict[str, _Task] = {}
+        self._sessions = Sessions(self.catalogue)
         self._portal = Portal("agent-runtime-agent")
         weakref.finalize(self, self._portal.stop).atexit = False
 
@@ -102,39 +85,29 @@ class Agent:
         return blocking(self.astream(prompt, **options), self._portal)
 
     async def arun(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
-        return await self._work(_new_task(prompt, **options), prompt, _ignore)
+        start = checked_start(prompt, **options)
+        return await self._sit(options.get("conversation"), start, _ignore)
 
     def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Event]:
-        return events_of(partial(self._work, _new_task(prompt, **options), prompt))
+        start = checked_start(prompt, **options)
+        return events_of(partial(self._sit, options.get("conversation"), start))
 
     def resume(
-        self, stopped: Result | Conversation, decisions: Mapping[str, bool] | bool
+        self, stopped: Stopped, decisions: Decisions = None, *, context: object = None
     ) -> Result:
-        return self._portal.run(self.aresume(stopped, decisions))
+        return self._portal.run(self.aresume(stopped, decisions, context=context))
 
     async def aresume(
-        self, stopped: Result | Conversation, decisions: Mapping[str, bool] | bool
+        self, stopped: Stopped, decisions: Decisions = None, *, context: object = None
     ) -> Result:
-        """Go on from a stop for approval, with a decision by call id, or one for all."""
-        key = stopped.id if isinstance(stopped, Conversation) else stopped.conversation
-        task = self._paused.get(key)
-        if (
-            not task
-            or not task.result
-            or (isinstance(stopped, Result) and stopped.pending != task.result.pending)
-        ):
-            raise ConfigError(
-                "That run does not wait for approval here. It may have been resumed already."
-            )
-        pending = [call.id for call in task.result.pending]
-        decided = (
-            dict(decisions) if isinstance(decisions, Mapping) else dict.fromkeys(pending, decisions)
-        )
-        if not all(id in pending and isinstance(value, bool) for id, value in decided.items()):
-            raise ConfigError(
-                f"Give True or False for the pending calls' ids: {', '.join(pending)}."
-            )
-        return await self._work(task, decided, _ignore)
+        """Go on with a run that was interrupted, or that stopped for approval.
+
+        For the second, give a decision by call id, or one for all.
+        """
+        if not isinstance(stopped, Result):
+            return await self._sit(stopped, Resume(None, decisions, context), _ignore)
+        conversation = self._sessions.paused(stopped) or stopped.conversation
+        return await self._sit(conversation, Resume(stopped, decisions, context), _ignore)
 
     def pin(self, document: str = "", *, ttl: float = 3600) -> str:
         return self._portal.run(self.apin(document, ttl=ttl))
@@ -157,7 +130,7 @@ class Agent:
         self._portal.stop()
 
     async def aclose(self) -> None:
-        self._paused.clear()
+        self._sessions.clear()
         await self._resources.close()
 
     def __enter__(self) -> Self:
@@ -173,93 +146,69 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _work(self, task: _Task, given: str | dict[str, bool], emit: Emit) -> Result:
-        """Run from a prompt, or from decisions on pending calls."""
-        session = task.conversation.id
-        with task.conversation.claimed():
-            if self._paused.pop(session, None) is not task and not isinstance(given, str):
-                raise ConfigError("That run has been resumed already.")
-            async with self._resources.running() as model:
-                try:
-                    run = self._new_run(model, task, emit)
-                    result = await (
-                        run.start(given) if isinstance(given, str) else run.resume(given)
-                    )
-                    task.result = replace(result, files=await self.catalogue.take_files(session))
-                    if result.pending:
-                        await self._pause(task)
-                    return task.result
-                finally:
-                    if not task.lasting and session not in self._paused:
-                        await self.catalogue.end_session(session)
+    async def _sit(
+        self, given: Conversation | str | None, ask: Start | Resume, emit: Emit
+    ) -> Result:
+        if isinstance(given, str):
+            conversation = await in_thread(lambda: Conversations().open(given))
+        else:
+            conversation = given or self._sessions.passing()
+        with conversation.claimed():
+            decisions = ask.check(conversation) if isinstance(ask, Resume) else {}
+            async with self._resources.running() as model, self._sessions.using(conversation):
+                with traces.run(model.name, conversation.id) as ended:
+                    remarks = await self._enter(conversation, ask, model, emit)
+                    result = await self._run(conversation, model, remarks, emit).go(decisions)
+                    ended(result)
+                return replace(result, files=await self.catalogue.take_files(conversation.session))
 
-    async def _pause(self, task: _Task) -> None:
-        self._paused[task.conversation.id] = task
-        if len(self._paused) > MAX_PAUSED:
-            oldest = self._paused.pop(next(iter(self._paused)))
-            if not oldest.lasting:
-                await self.catalogue.end_session(oldest.conversation.id)
+    async def _enter(
+        self, conversation: Conversation, ask: Start | Resume, model: Model, emit: Emit
+    ) -> list[str]:
+        """Add the request, and return what the model must be told beforehand."""
+        if isinstance(ask, Resume):
+            return await self._sessions.furnish(conversation, ())
+        read = partial(ask.read, model.takes)
+        request, remarks, usage = await in_thread(read) if ask.paths else read()
+        for remark in remarks:
+            emit(Notice(remark))
+        remarks += await self._sessions.furnish(conversation, ask.paths)
+        ask.enter(conversation, request, usage)
+        return remarks
 
-    def _new_run(self, model: Model, task: _Task, emit: Emit) -> Run:
-        offer = self._offer(model, task.allow)
-        window = Window(
-            task.conversation,
-            model,
-            offer,
-            self.instructions,
-            self._budget(model),
-            task.priority,
-            emit,
+    def _run(self, conversation: Conversation, model: Model, remarks: list[str], emit: Emit) -> Run:
+        progress = conversation.state.progress
+        assert progress
+        offer, meter = (
+            self._offer(model, progress.allow),
+            Meter(model, self._budget, progress.spent),
         )
-        rules = replace(self._rules, priority=task.priority)
-        scope = CallScope(task.conversation.id, "", task.context)
+        frame = Frame(meter, self.instructions, self._prompt_tokens(model), progress.priority, emit)
         return Run(
-            model,
-            window,
+            conversation,
+            progress,
+            meter,
+            Window(conversation, frame, offer, self.embedder, remarks),
             offer,
-            rules,
+            replace(self._rules, priority=progress.priority),
             self._output,
-            scope,
             self.approve,
             self._max_steps,
             emit,
-            task.progress,
         )
 
-    def _budget(self, model: Model) -> int:
+    def _prompt_tokens(self, model: Model) -> int:
         return min(self._context_tokens or model.context_tokens, hard_cap(model))
 
     def _offer(self, model: Model, allow: Collection[str] | None) -> Offer:
         if self._picker is None:
-            budget = self._budget(model)
+            budget = self._prompt_tokens(model)
             most = self._max_tools or min(50, max(8, budget // 800))
             share = int(budget * _TOOLS_SHARE)
             self._picker = Picker(
                 model.count_tool, share, most, strict=bool(self._max_tools), embedder=self.embedder
             )
         return Offer(self.catalogue, self._picker, allow)
-
-
-def _new_task(prompt: str, **options: Unpack[RunOptions]) -> _Task:
-    if unknown := options.keys() - RunOptions.__annotations__.keys():
-        raise TypeError(
-            f"A run has no option {unknown.pop()!r}. "
-            f"It has {', '.join(RunOptions.__annotations__)}."
-        )
-    conversation, priority = options.get("conversation"), options.get("priority", "interactive")
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise ConfigError(f"The prompt must be text that is not empty, not {prompt!r:.80}.")
-    if not isinstance(conversation, Conversation | None):
-        raise ConfigError(f"conversation must be a Conversation(), not {conversation!r:.80}.")
-    if priority not in ("interactive", "batch"):
-        raise ConfigError(f"priority is 'interactive' or 'batch', not {priority!r}.")
-    return _Task(
-        conversation or Conversation(),
-        bool(conversation),
-        options.get("context"),
-        options.get("allow"),
-        priority,
-    )
 
 
 def _check_count(name: str, value: object, most: float = float("inf")) -> None:

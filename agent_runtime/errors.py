@@ -41,3 +41,14 @@ class MCPError(AgentRuntimeError):
 
 class SandboxError(AgentRuntimeError):
     """A sandbox cannot be started or reached."""
+
+
+class StoreError(AgentRuntimeError):
+    """Stored conversations cannot be read or written."""
+
+
+class ConversationBusy(AgentRuntimeError):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message or "This conversation is in use by another run. Wait for it to end."
+        )

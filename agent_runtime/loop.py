@@ -3,15 +3,19 @@
 import json
 import time
 import uuid
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agent_runtime.budget import Meter, OverBudget
+from agent_runtime.context.conversation import Conversation, Progress
 from agent_runtime.context.window import Window
-from agent_runtime.errors import ConfigError, ModelError
-from agent_runtime.events import Emit, Notice, Prefill, Text
-from agent_runtime.messages import Call, Reply, Result, Results, StopReason, Timing, Usage, User
-from agent_runtime.models.model import Model, Rules, Turn
+from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, StoreError
+from agent_runtime.events import CallStart, Emit, Event, Notice, Prefill, Text
+from agent_runtime.messages import Call, Reply, Result, Results, StopReason, Timing, User
+from agent_runtime.models.model import Listener, Rules, Turn
 from agent_runtime.output import Output
 from agent_runtime.tools.executor import Approver, Executor
 from agent_runtime.tools.offer import Offer
@@ -21,150 +25,183 @@ _REPEATED = (
     "You have made these calls before, with the same results. "
     "Do something else, or answer my question now in plain words."
 )
+_CUT_OFF = (
+    "The model ran out of context, or only repeated itself. "
+    "A call that it had not finished did not run."
+)
 _STUCK_AFTER = 3
-
-
-@dataclass
-class Progress:
-    """How far a run has come. One that stops for approval goes on from here."""
-
-    step: int = 0
-    calls: list[Call] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
-    waiting: set[str] = field(default_factory=set)
-    seen: dict[int, int] = field(default_factory=dict)
-    """How often each set of calls and results has come about."""
+_OVERFLOW_RETRIES = 3
 
 
 @dataclass
 class Run:
-    model: Model
+    conversation: Conversation
+    progress: Progress
+    meter: Meter
     window: Window
     offer: Offer
     rules: Rules
     output: Output
-    scope: CallScope
     approve: Approver | None
     max_steps: int
     emit: Emit
-    progress: Progress
+    _known: set[int] = field(default_factory=set)
+    _repeats: Counter[int] = field(default_factory=Counter)
 
-    async def start(self, request: str) -> Result:
-        await self.window.add_request(request)
+    async def go(self, decisions: Mapping[str, bool]) -> Result:
+        """Go on from where the conversation stands, with `decisions` on its pending calls."""
         try:
-            return await self._loop()
-        except BaseException:
-            self.window.withdraw_unanswered()
+            if decisions:
+                await self._decide(decisions)
+            return self._result("approval") if self.progress.waiting else await self._loop()
+        except OverBudget as reason:
+            self.emit(Notice(str(reason)))
+            self.conversation.withdraw_unanswered()
+            return self._result("budget")
+        except BaseException as error:
+            if isinstance(error, ModelError):
+                error.calls = self._calls()
+            self.conversation.withdraw_unanswered()
             raise
-
-    async def resume(self, decisions: Mapping[str, bool]) -> Result:
-        """Run the approved calls of the last step, put their results in place, and go on."""
-        calls = self.progress.calls
-        executor = self._executor(lambda call: decisions[call.id])
-        for call in calls:
-            if call.id in decisions:
-                self.progress.waiting.remove(call.id)
-                executor.start(replace(call, error=None))
-        try:
-            await executor.wait()
         finally:
-            ended = {call.id: call for call in executor.calls}
-            calls[:] = [ended.get(call.id, call) for call in calls]
-            self.window.replace_results(
-                Results(tuple(c for c in calls if c.step == self.progress.step))
-            )
-            await executor.cancel()
-        return self._result("approval") if self.progress.waiting else await self._loop()
+            self.meter.tick()
+            self.conversation.save()
 
     async def _loop(self) -> Result:
         while self.progress.step < self.max_steps:
-            self.progress.step += 1
+            self.conversation.save()
             turn, calls = await self._step()
             if calls:
                 self.window.show(await self.offer.after_step(turn.reply.text, calls))
             if self.progress.waiting:
                 return self._result("approval")
             if turn.cut_off:
-                self.emit(
-                    Notice(
-                        "The model ran out of context. A call that it had not finished did not run."
-                    )
-                )
-                return self._result("length")
+                self.emit(Notice("The budget ran out." if self.meter.ran_out else _CUT_OFF))
+                return self._result("budget" if self.meter.ran_out else "length")
             if not calls:
                 try:
                     return self._result("answer", self.output.read(turn.reply.text))
                 except ValueError as error:
-                    self.window.add(User(f"That answer is not valid: {error}\nAnswer again."))
-                    continue
-            if (times := self._times_seen(calls)) >= _STUCK_AFTER:
+                    self._correct(f"That answer is not valid: {error}\nAnswer again.")
+            elif (times := self._times_seen(calls)) >= _STUCK_AFTER:
                 return self._result("stuck")
-            if times > 1:
-                self.window.add(User(_REPEATED))
+            elif times > 1:
+                self._correct(_REPEATED)
         return self._result("max_steps")
 
     async def _step(self) -> tuple[Turn, list[Call]]:
         """One model turn. Its calls start while it is being written."""
-        prompt, step = await self.window.fit(), self.progress.step
-        tools = {t.name: t for t in prompt.all_tools if self.offer.get(t.name)}
-        rules = replace(
-            self.rules, tools=tuple(tools.values()), must_call=self.rules.must_call and step == 1
-        )
-        if rules.must_call and not rules.tools:
-            raise ConfigError("tool_choice is 'required', but this run has no tool to call.")
-        executor = self._executor(self.approve)
+        position, step = len(self.conversation.messages), self.progress.step + 1
+        turn, times = None, [time.time()]
 
-        started, outputs = time.time(), list[float]()
+        def record() -> None:
+            calls = executor.calls
+            reply = (
+                turn.reply if turn else Reply("", tuple(Call(c.name, c.arguments) for c in calls))
+            )
+            self.conversation.rewrite(position, reply, *[Results(tuple(calls))] * bool(calls))
+            self.progress.step, self.progress.waiting = step, list(executor.waiting)
 
         def listen(update: Prefill | Text | Call) -> None:
-            if not outputs and not isinstance(update, Prefill):
-                outputs.append(time.time())
+            if len(times) == 1 and not isinstance(update, Prefill):
+                times.append(time.time())
             if isinstance(update, Call):
                 executor.start(replace(update, step=step, id=f"call_{uuid.uuid4().hex[:12]}"))
             else:
                 self.emit(update)
 
-        turn = None
+        executor = self._executor(self.approve, record)
         try:
-            turn = await self.model.generate(prompt, rules, listen)
-            timing = Timing(started, min(outputs, default=time.time()), time.time())
+            turn = await self._generate(listen, lambda: len(times) > 1)
+            timing = Timing(times[0], times[1] if times[1:] else time.time(), time.time())
             turn = replace(turn, reply=replace(turn.reply, usage=turn.usage, timing=timing))
-            self.progress.usage += turn.usage
             await executor.wait()
-        except Exception as error:
+        except Exception:
             await executor.wait()
-            if isinstance(error, ModelError):
-                error.calls = [*self.progress.calls, *executor.calls]
             raise
         finally:
             # However the turn ends, calls that started stay on record, so none is run again.
             if turn or executor.calls:
-                asked = tuple(Call(call.name, call.arguments) for call in executor.calls)
-                self.window.add(turn.reply if turn else Reply("", asked))
-            if executor.calls:
-                self.window.add(Results(tuple(executor.calls)))
-                self.progress.calls += executor.calls
-                self.progress.waiting = executor.waiting
+                record()
             await executor.cancel()
+        if not self.meter.model.takes >= {"image"} and any(c.images for c in executor.calls):
+            self.emit(Notice("This model cannot see the images that a tool returned."))
         return turn, executor.calls
 
-    def _executor(self, approve: Approver | None) -> Executor:
-        scope = replace(self.scope, turn=uuid.uuid4().hex)
-        return Executor(self.offer.get, scope, approve, self.emit)
+    async def _generate(self, listen: Listener, has_begun: Callable[[], bool]) -> Turn:
+        """A server may count more tokens than we do. The prompt is then made smaller."""
+        must_call, retries = self.rules.must_call and not self.progress.step, _OVERFLOW_RETRIES
+        while True:
+            prompt, size = await self.window.fit()
+            tools = self.offer.callable(prompt.all_tools, required=must_call)
+            if must_call and not tools:
+                raise ConfigError("tool_choice is 'required', but this run has no tool to call.")
+            rules = replace(
+                self.rules, tools=tools, must_call=must_call, struggling=self.progress.struggling
+            )
+            try:
+                return await self.meter.generate(prompt, size, rules, listen)
+            except ContextOverflow:
+                if has_begun() or not retries:
+                    raise
+                retries -= 1
+                self.window.squeeze(size)
+
+    async def _decide(self, decisions: Mapping[str, bool]) -> None:
+        """Run the approved calls of the last step, and put their results in place."""
+        conversation, progress = self.conversation, self.progress
+        position, last = len(conversation.messages) - 1, conversation.messages[-1]
+        assert isinstance(last, Results)
+
+        def record() -> None:
+            begun = {call.id: call for call in executor.calls}
+            conversation.rewrite(position, Results(tuple(begun.get(c.id, c) for c in last.calls)))
+            progress.waiting = [id for id in progress.waiting if id not in begun]
+
+        executor = self._executor(lambda call: decisions[call.id], record)
+        try:
+            for call in last.calls:
+                if call.id in decisions:
+                    executor.start(replace(call, error=None))
+            await executor.wait()
+        finally:
+            await executor.cancel()
+
+    def _executor(self, approve: Approver | None, record: Callable[[], None]) -> Executor:
+        """Each call is saved before it starts, and again when it ends."""
+
+        def emit(event: Event) -> None:
+            record()
+            # No call starts unsaved. A result that is not saved now is saved with its step.
+            with suppress(*[] if isinstance(event, CallStart) else [StoreError]):
+                self.conversation.save()
+            self.emit(event)
+
+        scope = CallScope(self.conversation.session, uuid.uuid4().hex, self.conversation.context)
+        return Executor(self.offer.get, scope, approve, emit)
+
+    def _correct(self, text: str) -> None:
+        self.conversation.add(User(text, from_runtime=True))
+        self.progress.struggling = True
 
     def _times_seen(self, calls: list[Call]) -> int:
         """A repeat counts only while nothing new has happened, since that may change its effect."""
         key = hash(
             frozenset(json.dumps([c.name, c.arguments, c.report], sort_keys=True) for c in calls)
         )
-        seen = self.progress.seen
-        if key not in seen:
-            seen.update(dict.fromkeys(seen, 0))
-        seen[key] = seen.get(key, 0) + 1
-        return seen[key]
+        if key not in self._known:
+            self._known.add(key)
+            self._repeats.clear()
+        self._repeats[key] += 1
+        return self._repeats[key]
+
+    def _calls(self) -> list[Call]:
+        messages = self.conversation.messages[self.progress.request :]
+        return [call for m in messages if isinstance(m, Results) for call in m.calls]
 
     def _result(self, reason: StopReason, output: Any = None) -> Result:
-        self.progress.usage += self.window.usage
-        calls, usage = list(self.progress.calls), self.progress.usage
-        pending = [call for call in calls if call.id in self.progress.waiting]
-        return Result(output, calls, usage, reason, pending, self.scope.session)
+        conversation = self.conversation
+        if reason != "approval":
+            conversation.state.progress = conversation.context = None
+        usage = self.progress.spent.usage
+        return Result(output, self._calls(), usage, reason, conversation.pending, conversation.id)

@@ -1,5 +1,6 @@
 """The values that every layer shares."""
 
+import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,14 @@ class Image:
 class Audio:
     data: bytes = field(repr=False)
     """A WAV file."""
+
+
+@dataclass(frozen=True)
+class Document:
+    """The text of an attached file."""
+
+    name: str
+    text: str = field(repr=False)
 
 
 Media = Image | Audio
@@ -58,6 +67,11 @@ class Call:
     seconds: float = 0.0
     started: float = 0.0
     """Unix time."""
+
+    @property
+    def signature(self) -> str:
+        pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in self.arguments.items())
+        return f"{self.name}({', '.join(pairs)})"
 
     @property
     def report(self) -> str:
@@ -126,6 +140,8 @@ class User:
     tools: tuple[ToolSpec, ...] = ()
     """Tools that are on offer from here on."""
     media: tuple[Media, ...] = ()
+    documents: tuple[Document, ...] = ()
+    """Kept whole for recall. A model reads only what a note shows of them."""
     from_runtime: bool = False
     """The runtime speaks, not the user: a summary, recalled passages or a correction."""
     time: float = field(default_factory=time.time)

@@ -1,77 +1,109 @@
 """Shortens the texts of messages so that they share a budget fairly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
-from agent_runtime.messages import Call, Message, Reply, Results
+from agent_runtime.context.haystack import Haystack, Match, around, merged
+from agent_runtime.context.view import Entry, texts
+from agent_runtime.messages import Call, Message, Reply, Results, User
 
 MIN_CHARACTERS = 80
+_PASSAGE = 500
+_NOTICE = 40
 
 
-def clip(text: str, most: int) -> str:
-    if len(text) <= most + 40:  # The notice would take as much room as it saved.
-        return text
-    start, end = most * 2 // 3, len(text) - most // 3
-    return f"{text[:start]}\n[{end - start:,} characters left out]\n{text[end:]}"
+def source_name(position: int | None, call: int | None = None) -> str:
+    """How the `recall` tool knows a message, or one of its calls."""
+    if position is None:
+        return ""
+    return f"m{position + 1}" + ("" if call is None else f".{call + 1}")
 
 
-def clip_to_fit(
-    messages: Sequence[Message],
-    tokens: int,
-    count: Callable[[list[Message]], int],
-    keep: Message | None = None,
-) -> list[Message]:
-    """The messages under the largest cap on each text that fits `tokens`, or else the smallest.
+class Clipper:
+    """A text that is cut keeps its start, its end, and the passages that bear on `request`."""
 
-    One cap for all leaves short texts whole. A message that needs no cut stays the same object.
-    """
-    free = [message for message in messages if message is not keep]
-    lengths = [len(text) for message in free for text in _texts(message)]
+    def __init__(self, request: str) -> None:
+        self._request = request
+        self._matches: dict[str, list[Match]] = {}
 
-    def under(cap: int) -> list[Message]:
-        return [message if message is keep else _clip_message(message, cap) for message in messages]
+    def to_fit(
+        self,
+        entries: Sequence[Entry],
+        tokens: int,
+        count: Callable[[tuple[Entry, ...]], int],
+        keep: Collection[Entry] = (),
+    ) -> tuple[Entry, ...]:
+        """The entries under the largest cap on each text that fits `tokens`, or else the smallest.
 
-    def fits(cap: int) -> bool:
-        # Hardly any text has ten characters a token, and megabytes are slow to count.
-        return (
-            sum(min(length, cap) for length in lengths) <= 10 * tokens
-            and count(under(cap)) <= tokens
-        )
+        One cap for all leaves short texts whole. An entry that needs no cut stays the same object.
+        """
+        lengths = [min(len(t), e.cap) for e in entries if e not in keep for t in texts(e.whole)]
 
-    low, high = MIN_CHARACTERS, max(lengths, default=0)
-    if fits(high):
-        return list(messages)
-    while high > low * 1.05:
-        middle = round((low * high) ** 0.5)
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    return under(low)
+        def under(cap: int) -> tuple[Entry, ...]:
+            return tuple(entry if entry in keep else self.under(entry, cap) for entry in entries)
 
+        def fits(cap: int) -> bool:
+            # Hardly any text has ten characters a token, and megabytes are slow to count.
+            return sum(min(n, cap) for n in lengths) <= 10 * tokens and count(under(cap)) <= tokens
 
-def _texts(message: Message) -> list[str]:
-    if isinstance(message, Results):
-        return [text for call in message.calls for text in (call.output, call.error or "")]
-    calls = message.calls if isinstance(message, Reply) else ()
-    return [
-        message.text,
-        *(v for call in calls for v in call.arguments.values() if isinstance(v, str)),
-    ]
+        low, high = MIN_CHARACTERS, max(lengths, default=0)
+        if fits(high):
+            return tuple(entries)
+        while high > low * 1.05:
+            middle = round((low * high) ** 0.5)
+            low, high = (middle, high) if fits(middle) else (low, middle)
+        return under(low)
 
+    def under(self, entry: Entry, cap: int) -> Entry:
+        if cap >= entry.cap or all(len(text) <= cap + _NOTICE for text in texts(entry.whole)):
+            return entry
+        return replace(entry, shown=self._message(entry, cap), cap=cap)
 
-def _clip_message(message: Message, cap: int) -> Message:
-    if all(clip(text, cap) is text for text in _texts(message)):
-        return message
-    if isinstance(message, Results):
-        return replace(message, calls=tuple(_clip_result(call, cap) for call in message.calls))
-    if isinstance(message, Reply):
-        calls = (replace(c, arguments=_clip_arguments(c.arguments, cap)) for c in message.calls)
-        return Reply(clip(message.text, cap), tuple(calls))
-    return replace(message, text=clip(message.text, cap))
+    def _message(self, entry: Entry, cap: int) -> Message:
+        whole, shown, name = entry.whole, entry.shown, source_name(entry.position)
+        if isinstance(whole, Results):
+            assert isinstance(shown, Results)
+            calls = (
+                self._result(call, cap, source_name(entry.position, n))
+                for n, call in enumerate(whole.calls)
+            )
+            return replace(shown, calls=tuple(calls))
+        if isinstance(whole, Reply):
+            calls = (self._arguments(call, cap, name) for call in whole.calls)
+            return Reply(self._text(whole.text, cap, name), tuple(calls))
+        assert isinstance(shown, User)
+        return replace(shown, text=self._text(whole.text, cap, name))
 
+    def _result(self, call: Call, cap: int, name: str) -> Call:
+        error = call.error and self._text(call.error, cap, name)
+        return replace(call, output=self._text(call.output, cap, name), error=error)
 
-def _clip_result(call: Call, cap: int) -> Call:
-    return replace(call, output=clip(call.output, cap), error=call.error and clip(call.error, cap))
+    def _arguments(self, call: Call, cap: int, name: str) -> Call:
+        items = call.arguments.items()
+        clipped = {k: self._text(v, cap, name) if isinstance(v, str) else v for k, v in items}
+        return replace(call, arguments=clipped)
 
+    def _text(self, text: str, most: int, name: str) -> str:
+        if len(text) <= most + _NOTICE:  # The notice would take as much room as it saved.
+            return text
+        spans = self._passages(text, most * 3 // 4)
+        rest = most - sum(end - start for start, end in spans)
+        spans = merged([(0, rest * 2 // 3), *spans, (len(text) - rest // 3, len(text))], gap=5)
+        first, *others = (text[start:end] for start, end in spans)
+        lost = len(text) - sum(map(len, (first, *others)))
+        notice = f"[{lost:,} characters{name and f' of {name}'} left out]"
+        return "\n".join([first, notice, "\n[...]\n".join(others)]) if others else text
 
-def _clip_arguments(arguments: dict[str, Any], cap: int) -> dict[str, Any]:
-    return {key: clip(v, cap) if isinstance(v, str) else v for key, v in arguments.items()}
+    def _passages(self, text: str, room: int) -> Sequence[tuple[int, int]]:
+        if text not in self._matches:
+            self._matches[text] = Haystack([text]).search(self._request, 64)
+        matches, size = self._matches[text], min(room, max(120, min(_PASSAGE, room // 3)))
+        spans: Sequence[tuple[int, int]] = []
+        for match in matches:
+            if match.share < max(0.1, matches[0].share / 2):
+                break
+            more = merged([*spans, around(text, match.at, size)])
+            if sum(end - start for start, end in more) > room:
+                break
+            spans = more
+        return spans

@@ -2,78 +2,109 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from agent_runtime.context.clipping import clip_to_fit
-from agent_runtime.context.conversation import Conversation
-from agent_runtime.messages import Message, Reply, Results, ToolSpec, User, without_tools
+from agent_runtime.context.clipping import MIN_CHARACTERS, Clipper
+from agent_runtime.context.media import with_only
+from agent_runtime.context.view import Entry, View, toolless
+from agent_runtime.messages import Reply, Results, ToolSpec, User
 from agent_runtime.tools.offer import Offer
 
 # Well under the budget, as each compaction makes the model read its prompt again.
-_TARGET_SHARE = 0.6
-
-Count = Callable[[Sequence[ToolSpec], Sequence[Message]], int]
+_TARGET_SHARE = 0.5
+_OLD_RESULT_CHARACTERS = 160
 
 
 class Compaction:
-    """A cut is an index in the view. What lies before it is summarised, but for the request."""
+    """Old results shrink first. If that is not enough, what lies before a cut is summarised.
+
+    A cut is an index in the view. The request at `position` and its notes always stay.
+    """
 
     def __init__(
         self,
-        conversation: Conversation,
+        view: View,
+        position: int,
         offer: Offer,
         wanted: Sequence[ToolSpec],
-        count: Count,
+        clipper: Clipper,
+        count: Callable[[View], int],
         budget: int,
     ) -> None:
-        self._conversation, self._offer, self._wanted = conversation, offer, wanted
-        self._count, self._budget = count, budget
-        self._start = conversation.view.index(conversation.request)
-        latest = (m for m in conversation.view[-2:] if isinstance(m, Results))
+        self._view, self._offer, self._wanted = view, offer, wanted
+        self._clipper, self._count, self._budget = clipper, count, budget
+        self._start, request = view.locate(position)
+        latest = (e.shown for e in view.entries[-2:] if isinstance(e.shown, Results))
         self._fresh = [tool for results in latest for tool in results.tools]
-        self._view = without_tools(conversation.view)
-        self._request = self._view[self._start]
+        entries = toolless(view.entries)
+        self._head = entries[self._start : request + 1]
+        replies = [n for n in range(request, len(entries)) if isinstance(entries[n].shown, Reply)]
+        self._steps = replies[1:]
+        last_step = replies[-1] if replies else len(entries)
+        self._entries = tuple(
+            entry if entry in self._head or n >= last_step else self._shrunk(entry)
+            for n, entry in enumerate(entries)
+        )
 
     def cut(self, summary_tokens: int) -> int:
         """The earliest cut that leaves room to grow. It never parts calls from their results."""
-        view, start = self._view, self._start
-        cuts = [i for i in range(start + 1) if isinstance(view[i], User)]
-        cuts += [i for i in range(start + 2, len(view)) if isinstance(view[i], Reply)]
-        coming = 0 if self._conversation.summary else summary_tokens
+        cuts = [n for n in range(self._start + 1) if self._begins_a_request(n)] + self._steps
+        coming = 0 if self._view.recap else summary_tokens
 
         def is_roomy(cut: int) -> bool:
             kept = self._kept(cut)
-            return self._count(self._tools(kept), kept) + coming <= self._budget * _TARGET_SHARE
+            size = self._size(self._tools(kept), kept) + coming * bool(cut)
+            return size <= self._budget * _TARGET_SHARE
 
         cut = cuts[min(bisect_left(cuts, True, key=is_roomy), len(cuts) - 1)]
-        alone = self._count(self._wanted, [self._request]) + coming
-        if alone <= self._budget < self._count(self._wanted, self._bones(cut)) + coming:
-            return len(view)  # Even the bare bones of the last step do not fit.
+        alone = self._size(self._wanted, self._head[-1:]) + coming
+        if alone <= self._budget < self._size(self._wanted, self._bones(cut)) + coming:
+            return len(self._entries)  # Even the bare bones of the last step do not fit.
         return cut
 
-    def apply(self, cut: int) -> None:
+    def apply(self, cut: int, recap: Entry | None) -> View:
         """Drop unused tools, and used ones too if they crowd the request. Then clip."""
-        kept = self._kept(cut)
-        tools, bones = self._tools(kept), self._bones(cut)
-        while len(tools) > len(self._wanted) and self._count(tools, bones) > self._budget:
+        self._view = replace(self._view, recap=recap)
+        kept, bones, request = self._kept(cut), self._bones(cut), self._head[-1]
+        tools = self._tools(kept)
+        while len(tools) > len(self._wanted) and self._size(tools, bones) > self._budget:
             tools.pop()
-        kept = clip_to_fit(
-            kept, self._budget, lambda ms: self._count(tools, ms), keep=self._request
-        )
-        conversation = self._conversation
-        assert isinstance(self._request, User)
-        conversation.view, conversation.tools, conversation.request = (
-            kept,
-            tuple(tools),
-            self._request,
-        )
+        if self._size(tools, [self._under(entry) for entry in kept]) > self._budget:
+            kept = tuple(entry if entry is request else with_only(entry) for entry in kept)
+        kept = self._clipper.to_fit(kept, self._budget, lambda es: self._size(tools, es), [request])
+        if recap and self._size(tools, kept) > self._budget:
+            [recap] = self._clipper.to_fit(
+                [recap],
+                self._budget,
+                lambda es: self._count(View(kept, tuple(tools), es[0])),
+            )
+        return replace(self._view, entries=kept, tools=tuple(tools), recap=recap, partial=True)
 
-    def _kept(self, cut: int) -> list[Message]:
-        return [self._request] * (cut > self._start) + self._view[cut:]
+    def _shrunk(self, entry: Entry) -> Entry:
+        entry = with_only(entry)
+        if isinstance(entry.shown, Results):
+            return self._clipper.under(entry, _OLD_RESULT_CHARACTERS)
+        return entry
 
-    def _bones(self, cut: int) -> list[Message]:
-        return clip_to_fit(self._kept(cut), 0, lambda _: 1, keep=self._request)
+    def _begins_a_request(self, index: int) -> bool:
+        after_a_note = index and self._entries[index - 1].position is None
+        return isinstance(self._entries[index].shown, User) and not after_a_note
 
-    def _tools(self, kept: list[Message]) -> list[ToolSpec]:
-        used = (call.name for m in kept if isinstance(m, Reply) for call in m.calls)
-        listed = [*self._wanted, *self._fresh, *filter(None, map(self._offer.listing, used))]
-        return list({tool.name: tool for tool in listed}.values())
+    def _kept(self, cut: int) -> tuple[Entry, ...]:
+        """Notes for earlier requests go too: they only repeat what can be recalled."""
+        rest = (e for e in self._entries[cut:] if e.position is not None or e in self._head)
+        return (*self._head * (cut > self._start), *rest)
+
+    def _under(self, entry: Entry) -> Entry:
+        return entry if entry is self._head[-1] else self._clipper.under(entry, MIN_CHARACTERS)
+
+    def _bones(self, cut: int) -> list[Entry]:
+        return [e if e is self._head[-1] else self._under(with_only(e)) for e in self._kept(cut)]
+
+    def _tools(self, kept: Sequence[Entry]) -> list[ToolSpec]:
+        used = (call.name for e in kept if isinstance(e.shown, Reply) for call in e.shown.calls)
+        listings = filter(None, map(self._offer.listing, dict.fromkeys(used)))
+        return list({tool.name: tool for tool in (*self._wanted, *self._fresh, *listings)}.values())
+
+    def _size(self, tools: Sequence[ToolSpec], entries: Sequence[Entry]) -> int:
+        return self._count(replace(self._view, entries=tuple(entries), tools=tuple(tools)))

@@ -4,11 +4,42 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from agent_runtime.errors import AgentRuntimeError
-from agent_runtime.messages import Message, ToolSpec, User
+from agent_runtime.budget import Spent
+from agent_runtime.context.memory import Memory
+from agent_runtime.context.view import View
+from agent_runtime.errors import ConversationBusy
+from agent_runtime.messages import Call, Message, Results, User
+from agent_runtime.models.model import Priority
 
-_RECAP = "Summary of our conversation so far:\n"
+
+@dataclass
+class Progress:
+    """How far a run has come. One that is interrupted, or stops for approval, goes on from here."""
+
+    request: int
+    """The position of its request among the messages."""
+    allow: list[str] | None = None
+    priority: Priority = "interactive"
+    has_context: bool = False
+    step: int = 0
+    spent: Spent = field(default_factory=Spent)
+    waiting: list[str] = field(default_factory=list)
+    struggling: bool = False
+
+
+@dataclass
+class State:
+    """All besides its messages that a stored conversation keeps."""
+
+    summary: str = ""
+    folded: int = 0
+    """The messages before this position have left the prompt, but for the one at `kept`."""
+    kept: int = 0
+    attached: list[str] = field(default_factory=list)
+    """The paths of its attachments, for the sandbox."""
+    progress: Progress | None = None
 
 
 class Conversation:
@@ -16,31 +47,66 @@ class Conversation:
 
     def __init__(self) -> None:
         self.id = self.session = uuid.uuid4().hex
-        self.messages: list[Message] = []
-        """Everything said, called and returned, never cut."""
-        self.recap: User | None = None
-        """Stands in the prompt for the messages that have left `view`."""
-        self.view: list[Message] = []
-        self.tools: tuple[ToolSpec, ...] = ()
-        """Those at the head of the prompt."""
-        self.request = User("")
         self._busy = threading.Lock()
+        self._begin([], State())
 
     @property
     def summary(self) -> str:
-        return self.recap.text.removeprefix(_RECAP) if self.recap else ""
+        return self.state.summary
 
-    @summary.setter
-    def summary(self, text: str) -> None:
-        self.recap = User(_RECAP + text)
+    @property
+    def unfinished(self) -> bool:
+        """Its last run was interrupted or waits for approval. `agent.resume` goes on with it."""
+        return self.state.progress is not None
+
+    @property
+    def pending(self) -> list[Call]:
+        """The calls that wait for approval."""
+        progress, last = self.state.progress, self.messages[-1:]
+        calls = last[0].calls if progress and isinstance(last[0], Results) else ()
+        return [call for call in calls if progress and call.id in progress.waiting]
+
+    @property
+    def request(self) -> User:
+        """Of the run in progress."""
+        assert self.state.progress
+        request = self.messages[self.state.progress.request]
+        assert isinstance(request, User)
+        return request
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+
+    def rewrite(self, position: int, *messages: Message) -> None:
+        """Replace the messages from `position` on, which no prompt has shown."""
+        self.messages[position:] = messages
+        self._saved = min(self._saved, position)
+
+    def withdraw_unanswered(self) -> None:
+        """Forget a request that got no turn, so that trying again does not repeat it."""
+        progress = self.state.progress
+        if progress and progress.request == len(self.messages) - 1:
+            self.rewrite(progress.request)
+            self.state.progress, self.memory = None, Memory()
+            self.view = self.view.before(progress.request)
+
+    def save(self) -> None:
+        """Write what has changed, all or nothing, if the conversation is a stored one."""
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         if not self._busy.acquire(blocking=False):
-            raise AgentRuntimeError(
-                "This conversation is in use by another run. Wait for it to end."
-            )
+            raise ConversationBusy
         try:
             yield
         finally:
             self._busy.release()
+
+    def _begin(self, messages: list[Message], state: State) -> None:
+        self.messages = messages
+        """Everything said, called and returned, never cut."""
+        self.state, self.memory = state, Memory()
+        self.view: View = View()
+        self.context: object = None
+        """The caller's object for the run in progress, which is never stored."""
+        self._saved: int = len(messages)

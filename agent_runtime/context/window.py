@@ -1,163 +1,178 @@
-"""Keeps a conversation's prompt inside its budget."""
+"""Keeps a conversation's prompt inside its budget.
 
+Counting may block, so it runs on threads. They only compute views, and never store one: a cancelled
+run may leave a thread behind.
+"""
+
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_runtime.context.clipping import clip_to_fit
+from agent_runtime.context import overview, summary
+from agent_runtime.context.clipping import Clipper
 from agent_runtime.context.compaction import Compaction
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.summary import summarise
-from agent_runtime.errors import ContextOverflow, ModelError, Overloaded
-from agent_runtime.events import Emit, Notice
-from agent_runtime.messages import (
-    Message,
-    Prompt,
-    Reply,
-    Results,
-    ToolSpec,
-    Usage,
-    User,
-    without_tools,
-)
-from agent_runtime.models.model import Model, Priority
+from agent_runtime.context.frame import Frame
+from agent_runtime.context.intake import recap_of, taken_in
+from agent_runtime.context.media import readable
+from agent_runtime.context.memory import Passage
+from agent_runtime.context.recall import RECALL, Recall
+from agent_runtime.context.view import Entry, View, toolless
+from agent_runtime.events import Notice
+from agent_runtime.messages import Prompt, ToolSpec
+from agent_runtime.portal import in_thread
+from agent_runtime.tools.embeddings import EmbedderSource
 from agent_runtime.tools.offer import Offer
 
-OUTPUT_TOKENS = 512
-"""The context always has at least this much left for the model to write."""
-_RESULTS_SHARE = 0.45
 _EVIDENCE_SHARE = 0.15
-_SUMMARY_SHARE = 0.1
-
-
-def hard_cap(model: Model) -> int:
-    return model.context_limit - min(OUTPUT_TOKENS, model.context_limit // 2)
+_PASSAGES_SHARE = 0.15
+_FILE_PASSAGES_SHARE = 0.3
+_SUMMARY_SHARE = 0.08
+_PAGE_SHARE = 0.3
+_RECALLED = "Passages that may help, from earlier messages and attachments:\n\n"
 
 
 class Window:
+    """The prompts of one run. `remarks` are for the model to read before the request."""
+
     def __init__(
         self,
         conversation: Conversation,
-        model: Model,
+        frame: Frame,
         offer: Offer,
-        instructions: str,
-        budget: int,
-        priority: Priority,
-        emit: Emit,
+        embedder: EmbedderSource,
+        remarks: Sequence[str] = (),
     ) -> None:
-        self._conversation, self._model, self._offer = conversation, model, offer
-        self._instructions, self._budget = instructions, budget
-        self._priority, self._emit = priority, emit
-        self._extended = False
-        self.usage = Usage()
-        """Of the summaries."""
-
-    @property
-    def prompt(self) -> Prompt:
-        return self._prompt(self._conversation.tools, self._conversation.view)
-
-    async def add_request(self, text: str) -> None:
-        bare = Prompt(self._instructions, (), (User(text),))
-        self._check_cap(self._model.count(bare))  # Before the conversation takes it in.
-        conversation, tools = self._conversation, await self._offer.for_request(text)
-        shown = self.prompt.all_tools
-        if not conversation.view or any(self._offer.listing(t.name) != t for t in shown):
-            # The prompt must not show a tool that has changed, or that this run may not call.
-            conversation.tools, conversation.view = tuple(tools), without_tools(conversation.view)
-        conversation.request = User(text, self._unseen(tools))
-        self.add(conversation.request)
-
-    def add(self, message: Message) -> None:
-        self._conversation.messages.append(message)
-        if isinstance(message, Results):
-            lead: list[Message] = [User("."), Reply(".")]
-            room = self._count((), lead) + int(self._budget * _RESULTS_SHARE)
-            [message] = clip_to_fit([message], room, lambda ms: self._count((), lead + ms))
-        self._conversation.view.append(message)
-
-    def withdraw_unanswered(self) -> None:
-        """Forget a request that got no turn, so that trying again does not repeat it."""
-        conversation = self._conversation
-        if conversation.view and conversation.view[-1] is conversation.request:
-            del conversation.messages[-1], conversation.view[-1]
-
-    def replace_results(self, results: Results) -> None:
-        """The model has not read the last results yet."""
-        self._conversation.messages.pop()
-        earlier = self._conversation.view.pop()
-        self.add(results)
-        self.show(earlier.tools if isinstance(earlier, Results) else ())
+        assert conversation.state.progress
+        self._conversation, self._frame, self._offer = conversation, frame, offer
+        self._position, self._request = conversation.state.progress.request, conversation.request
+        self._remarks = remarks
+        self._clipper = Clipper(self._request.text)
+        self._recall = Recall(conversation, embedder, 3 * frame.share(_PAGE_SHARE))
+        offer.lend(RECALL, self._recall.tool())
+        self._begun = False
 
     def show(self, tools: Sequence[ToolSpec]) -> None:
         """Offer more tools after the last message, which leaves the KV cache valid."""
         view = self._conversation.view
-        if (unseen := self._unseen(tools)) and isinstance(view[-1], Results):
-            view[-1] = replace(view[-1], tools=view[-1].tools + unseen)
+        self._conversation.view = replace(view, coming=(*view.coming, *tools))
 
-    async def fit(self) -> Prompt:
-        if self._model.count(self.prompt) > self._budget:
-            await self._compact()
-            self._check_cap(self._model.count(self.prompt))
-        return self.prompt
+    def squeeze(self, size: int) -> None:
+        """The model refused a prompt that was counted as `size` tokens."""
+        self._frame.budget, self._frame.extended = size * 2 // 3, True
 
-    async def _compact(self) -> None:
-        conversation, before = self._conversation, self.prompt
-        summary_tokens = min(int(self._budget * _SUMMARY_SHARE), 1024)
-        request = User(conversation.request.text)
-        self._offer.limit(int(self._budget * (1 - _EVIDENCE_SHARE)) - self._count((), [request]))
-        wanted = await self._offer.for_request(request.text)
-        self._make_room(self._count(wanted, [request]))
-        if self._model.count(before) <= self._budget:
-            return
-        plan = Compaction(conversation, self._offer, wanted, self._count, self._budget)
-        cut = plan.cut(summary_tokens)
+    async def fit(self) -> tuple[Prompt, int]:
+        """The next prompt, and its tokens."""
+        if not self._begun:
+            await self._begin()
+        view, size = await in_thread(self._grown)
+        self._conversation.view = view
+        if size > self._frame.budget:
+            view, size = await self._compact(view, size)
+            self._frame.check_cap(size)
+        return self._frame.prompt(view), size
+
+    async def _begin(self) -> None:
+        conversation, frame = self._conversation, self._frame
+        frame.check_cap(await in_thread(lambda: self._alone(())))
+        tools = await self._offer.for_request(self._request.text)
+        noted = conversation.view.taken > self._position
+        view = await in_thread(lambda: taken_in(conversation, frame, self._clipper))
+        shown = frame.prompt(view).all_tools
+        if not conversation.view.entries or any(self._offer.listing(t.name) != t for t in shown):
+            # The prompt must not show a tool that has changed, or that this run may not call.
+            view = replace(view, tools=tuple(tools), entries=toolless(view.entries))
+        view = replace(view, coming=(*view.coming, *tools))
+        conversation.view = view if noted else await self._noted(view)
+        self._begun = True
+
+    async def _noted(self, view: View) -> View:
+        """With the notes that go before the request."""
+        frame, documents = self._frame, self._request.documents
+        text = await in_thread(lambda: overview.whole(frame, documents)) if documents else ""
+        view = replace(view, partial=view.partial or text is None)
+        view = self._insert(view, "\n".join(self._remarks))
+        view = self._insert(view, text or "")
+        passages = await in_thread(lambda: self._recall.for_request(view)) if view.partial else []
+        if text is None:
+            matched = bool(passages) and passages[0].score >= 0.4
+            view = self._insert(view, await overview.abridged(frame, documents, matched=matched))
+        return await in_thread(lambda: self._with(view, passages)) if passages else view
+
+    def _grown(self) -> tuple[View, int]:
+        view = taken_in(self._conversation, self._frame, self._clipper)
+        shown = self._frame.prompt(view).all_tools
+        names = dict.fromkeys([*(tool.name for tool in view.coming), *[RECALL.name] * view.partial])
+        view, wanted = replace(view, coming=()), filter(None, map(self._offer.listing, names))
+        if unseen := [tool for tool in wanted if tool not in shown]:
+            *earlier, last = view.entries
+            more = last.offering([*getattr(last.shown, "tools", ()), *unseen])
+            if any(entry.position is not None for entry in earlier):
+                view = replace(view, entries=(*earlier, more))
+            else:
+                view = replace(view, tools=(*view.tools, *unseen))
+        return view, self._frame.count(view)
+
+    async def _compact(self, view: View, size: int) -> tuple[View, int]:
+        conversation, frame = self._conversation, self._frame
+        bare = await in_thread(lambda: self._alone(()))
+        self._offer.limit(frame.share(1 - _EVIDENCE_SHARE) - bare)
+        wanted: list[ToolSpec] = [*await self._offer.for_request(self._request.text)]
+        frame.make_room(await in_thread(lambda: self._alone(wanted)))
+        if size <= frame.budget:
+            return view, size
+        most = min(frame.share(_SUMMARY_SHARE), 1024)
+
+        def planned() -> tuple[Compaction, int]:
+            tools = [*wanted, *filter(None, [self._offer.listing(RECALL.name)])]
+            tools = tools if self._alone(tools) <= frame.share(1 - _EVIDENCE_SHARE) else wanted
+            plan = Compaction(
+                view, self._position, self._offer, tools, self._clipper, frame.count, frame.budget
+            )
+            return plan, plan.cut(most)
+
+        plan, cut = await in_thread(planned)
+        text = conversation.summary
         if cut:
-            folded = before.messages[: len(before.messages) - len(conversation.view) + cut]
-            await self._fold(replace(before, messages=folded), summary_tokens)
-        plan.apply(cut)
+            frame.emit(Notice(f"Summarising {cut} earlier messages."))
+            old = replace(view, entries=view.entries[:cut])
+            text = await summary.of_conversation(frame, old, most) or text
+        recap = recap_of(text) if cut else view.recap
+        compact = await in_thread(lambda: self._recalled_again(plan.apply(cut, recap)))
+        if cut:
+            later = (entry.position for entry in view.entries[cut:] if entry.position is not None)
+            state = conversation.state
+            state.summary, state.folded, state.kept = text, next(later, view.taken), self._position
+        conversation.view = compact
+        return compact, await in_thread(lambda: frame.count(compact))
 
-    def _make_room(self, alone: int) -> None:
-        """A request that passes the budget with its fewest tools extends it for this run."""
-        if alone > self._budget and not self._extended:
-            self._emit(
-                Notice(
-                    f"The request needs {alone:,} tokens, past the budget of "
-                    f"{self._budget:,}. It will be slower."
-                )
-            )
-            self._budget, self._extended = (
-                min(alone + self._budget // 2, hard_cap(self._model)),
-                True,
-            )
+    def _recalled_again(self, view: View) -> View:
+        """What has just left the prompt may be what the request needs."""
+        if view.entries[-1].position != self._position:
+            return view
+        return self._with(view, self._recall.for_request(view), self._frame.share(0.8))
 
-    async def _fold(self, old: Prompt, most: int) -> None:
-        self._emit(Notice(f"Summarising {len(old.messages)} earlier messages."))
-        try:
-            summary, usage = await summarise(self._model, old, self._budget, most, self._priority)
-        except Overloaded:
-            raise  # Nothing has changed yet, so a later try loses nothing.
-        except ModelError as error:
-            self._emit(
-                Notice(f"The summary failed, so those messages only leave the prompt: {error}")
-            )
-        else:
-            if summary:
-                self._conversation.summary = summary
-            self.usage += usage
+    def _with(self, view: View, passages: list[Passage], limit: int | None = None) -> View:
+        """With a note of as many of `passages` as fit their share, and `limit` in all."""
+        sources = self._conversation.memory.sources
+        attached = any(sources[passage.source].attached for passage in passages)
+        share = self._frame.share(_FILE_PASSAGES_SHARE if attached else _PASSAGES_SHARE)
+        room = self._frame.count(view) + share
+        room = min(room, limit or room)
 
-    def _prompt(self, tools: Sequence[ToolSpec], messages: Sequence[Message]) -> Prompt:
-        summary = [self._conversation.recap] if self._conversation.recap else []
-        return Prompt(self._instructions, tuple(tools), (*summary, *messages))
+        def noted(count: int) -> View:
+            text = self._recall.write(passages[:count])
+            return self._insert(view, text and _RECALLED + text)
 
-    def _count(self, tools: Sequence[ToolSpec], messages: Sequence[Message]) -> int:
-        return self._model.count(self._prompt(tools, messages))
+        counts = range(1, len(passages) + 1)
+        return noted(bisect_left(counts, True, key=lambda n: self._frame.count(noted(n)) > room))
 
-    def _unseen(self, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
-        shown = self.prompt.all_tools
-        return tuple(tool for tool in tools if tool not in shown)
+    def _insert(self, view: View, text: str) -> View:
+        if not text or any(getattr(entry.shown, "text", "") == text for entry in view.entries):
+            return view
+        entries, index = view.entries, view.locate(self._position)[1]
+        return replace(view, entries=(*entries[:index], Entry.note(text), *entries[index:]))
 
-    def _check_cap(self, size: int) -> None:
-        if size > hard_cap(self._model):
-            raise ContextOverflow(
-                f"The request needs a prompt of {size:,} tokens, and this model takes at most "
-                f"{hard_cap(self._model):,}. Shorten it, or use a model with a longer context."
-            )
+    def _alone(self, tools: Sequence[ToolSpec]) -> int:
+        request = readable(Entry(self._request, self._request), self._frame.model.takes)
+        return self._frame.count(View((request,), tuple(tools)))

@@ -3,9 +3,10 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from agent_runtime.errors import ToolDefinitionError
@@ -66,6 +67,9 @@ class Catalogue:
     async def end_session(self, session: str) -> None:
         for source in self._sources:
             await source.end_session(session)
+
+    async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
+        return [path for source in self._sources for path in await source.put_files(session, paths)]
 
     async def take_files(self, session: str) -> Files:
         made = [await source.take_files(session) for source in self._sources]

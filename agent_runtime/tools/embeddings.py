@@ -45,17 +45,21 @@ class Embedder:
             )
         return np.asarray(vectors, np.float32)
 
+    def passages(self, texts: Sequence[str]) -> Floats:
+        """A row for each text, with nothing written to disk."""
+        with self._lock:
+            vectors = self.model.encode_document(
+                list(texts), normalize_embeddings=True, show_progress_bar=False
+            )
+        return np.asarray(vectors, np.float32)
+
     def documents(self, texts: Sequence[str]) -> Floats:
         """A row for each text, embedding only those that are not on disk."""
         known = self.cache.read(texts)
         missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(missing), _CHUNK):
             chunk = missing[start : start + _CHUNK]
-            with self._lock:
-                vectors = self.model.encode_document(
-                    chunk, normalize_embeddings=True, show_progress_bar=False
-                )
-            fresh = dict(zip(chunk, map(bytes, np.asarray(vectors, np.float32)), strict=True))
+            fresh = dict(zip(chunk, map(bytes, self.passages(chunk)), strict=True))
             self.cache.write(fresh)
             known |= fresh
         packed = b"".join(known[text] for text in texts)

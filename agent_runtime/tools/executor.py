@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+from agent_runtime import traces
 from agent_runtime.errors import ToolError
 from agent_runtime.events import CallEnd, CallStart, Emit, to_jsonable
 from agent_runtime.messages import Call, Image
@@ -21,7 +22,7 @@ Approver = Callable[[Call], bool | Awaitable[bool]]
 
 WAITING = "Not run: it needs approval, and has none yet."
 _REFUSED = "Not run: the user did not approve it."
-_INTERRUPTED = "Interrupted. It may or may not have taken effect."
+_INTERRUPTED = "Interrupted, so its outcome is unknown. It may or may not have taken effect."
 _STILL_RUNNING = "It may still be running."
 _CANCEL_SECONDS = 5.0
 
@@ -59,9 +60,16 @@ class Executor:
     async def cancel(self) -> None:
         if running := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(running, timeout=_CANCEL_SECONDS)
+        self._emit = lambda _: None  # A call that ignores its cancellation ends unheard.
 
     async def _run(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> None:
         current_call.set(self._scope)
+        with traces.tool(call) as traced:
+            self.calls[index] = ended = await self._outcome(call, index, previous)
+            traced(ended)
+        self._emit(CallEnd(ended))
+
+    async def _outcome(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> Call:
         started = time.monotonic()
         try:
             tool = await self._admit(call, previous)
@@ -75,10 +83,9 @@ class Executor:
                 raise
             result = ToolOutput("", error=f"{type(error).__name__}: {error}".removesuffix(": "))
         seconds = time.monotonic() - started
-        self.calls[index] = ended = replace(
+        return replace(
             call, output=result.text, images=result.images, error=result.error, seconds=seconds
         )
-        self._emit(CallEnd(ended))
 
     async def _admit(self, call: Call, previous: asyncio.Task[None] | None) -> Tool:
         tool = self._find(call.name)

@@ -12,9 +12,9 @@ from agent_runtime.tools.embeddings import Floats
 
 _K1, _B = 1.2, 0.4
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Chinese, Japanese and Korean do not set words apart, so they match by overlapping pairs.
-_TERM = re.compile(rf"(?=([{_CJK}]{{2}}))|([^\W_{_CJK}]{{2,}})")
+_TERM = re.compile(rf"(?=([{CJK}]{{2}}))|([^\W_{CJK}]{{2,}})")
 # Catalogues seldom use the words of asking, so rarity alone would take them for key words.
 _STOP_WORDS = """
 a about after all also am an and any are as at be been before being both but by can could did do
@@ -23,7 +23,7 @@ like ll me might more most my need no not of on or other our please re she shoul
 tell than that the their them then there these they this those to too us ve very want was we were
 what when where which while who why will with would you your
 """
-_STOP = frozenset(_STOP_WORDS.split())
+STOP = frozenset(_STOP_WORDS.split())
 
 
 def split_identifiers(text: str) -> str:
@@ -33,9 +33,13 @@ def split_identifiers(text: str) -> str:
 
 def terms(text: str) -> list[str]:
     text = split_identifiers(unicodedata.normalize("NFKC", text)).casefold()
-    words = [pair or word for pair, word in _TERM.findall(text) if word not in _STOP]
+    words = [pair or word for pair, word in _TERM.findall(text) if word not in STOP]
+    return [stem for stem in stems(words) if not stem.isdigit()]
+
+
+def stems(words: list[str]) -> list[str]:
     stemmer = Stemmer.Stemmer("english", 0)  # Cheap to make, and not safe to share.
-    return [stem for stem in stemmer.stemWords(words) if not stem.isdigit()]
+    return list(stemmer.stemWords(words))
 
 
 class LexicalIndex:

@@ -3,12 +3,11 @@
 import logging
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
-from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Call, Listing
+from agent_runtime.messages import Call, Listing, ToolSpec
 from agent_runtime.portal import in_thread
 from agent_runtime.tools.catalogue import Catalogue
-from agent_runtime.tools.function import as_tool
 from agent_runtime.tools.picker import Picker
 from agent_runtime.tools.tool import Tool
 
@@ -23,34 +22,34 @@ class Offer:
     """What a run may call, and which of that its prompt should show."""
 
     def __init__(self, catalogue: Catalogue, picker: Picker, allow: Collection[str] | None) -> None:
-        if isinstance(allow, str):
-            raise ConfigError(f"allow must be a list of tool names, such as [{allow!r}].")
         self._catalogue, self._picker = catalogue, picker
-        self._allow = (
-            None if allow is None else {a if isinstance(a, str) else as_tool(a).name for a in allow}
-        )
+        self._allow = None if allow is None else set(allow)
         self._share = picker.share
         self._found: list[Tool] = []
-        query = {
-            "type": "object",
-            "properties": {"query": {"type": "string"}},
-            "required": ["query"],
-        }
-        self._search = Tool(
-            SEARCH, "Find more tools, if none listed can do the job.", query, self._find
-        )
+        self._searched: dict[tuple[str, int, int], list[Tool]] = {}
+        self._lent: dict[str, tuple[Tool, Tool]] = {}
         self._all: dict[str, Tool] | None = None
         self._refresh()
-        if unknown := sorted(map(str, (self._allow or set()) - self._allowed.keys())):
+        if unknown := sorted((self._allow or set()) - self._allowed.keys() - {"recall"}):
             log.warning("allow names tools that the agent does not have: %s.", ", ".join(unknown))
 
+    def lend(self, definition: Tool, tool: Tool) -> None:
+        """Add a tool of the runtime's. All runs share its `definition`, which is checked once."""
+        if self._allow is None or tool.name in self._allow:
+            self._lent[tool.name] = definition, tool
+
     def get(self, name: str) -> Tool | None:
-        tool = self._allowed.get(name, self._search if name == SEARCH and not self._fits else None)
-        return tool if tool and self._picker.listing(tool) else None
+        found = self._find_tool(name)
+        return found[1] if found and self._picker.listing(found[0]) else None
 
     def listing(self, name: str) -> Listing | None:
-        tool = self.get(name)
-        return self._listings([tool])[0] if tool else None
+        found = self._find_tool(name)
+        return next(iter(self._listings(found[:1])), None) if found else None
+
+    def callable(self, shown: Iterable[ToolSpec], *, required: bool) -> tuple[ToolSpec, ...]:
+        """Of the tools `shown`, those that may be called. No lent tool meets a `required` call."""
+        lent = self._lent.keys() - self._allowed.keys() if required else ()
+        return tuple({t.name: t for t in shown if self.get(t.name) and t.name not in lent}.values())
 
     def limit(self, tokens: int) -> None:
         """A long request leaves the tools only `tokens`, so they may need ranking after all."""
@@ -63,7 +62,7 @@ class Offer:
             return self._listings(self._allowed.values())
         pinned = [tool for tool in self._allowed.values() if tool.pinned]
         # What every run shows goes first, where the KV cache keeps it.
-        fixed = [*pinned, *([] if SEARCH in self._allowed else [self._search])]
+        fixed = [*pinned, *([] if SEARCH in self._allowed else [_SEARCH])]
         return self._listings(fixed + await self._best(request, self._picker.most))
 
     async def after_step(self, plan: str, calls: Iterable[Call]) -> list[Listing]:
@@ -85,9 +84,17 @@ class Offer:
 
     async def _best(self, query: str, most: int) -> list[Tool]:
         catalogue, allowed = self._all or {}, self._allowed
-        return await in_thread(
-            lambda: self._picker.search(catalogue, allowed, query, most, self._share)
-        )
+        key, searched = (query, most, self._share), self._searched
+        if key not in searched:
+            searched[key] = await in_thread(lambda: self._picker.search(catalogue, allowed, *key))
+        return searched[key]
+
+    def _find_tool(self, name: str) -> tuple[Tool, Tool] | None:
+        if tool := self._allowed.get(name):
+            return tool, tool
+        if name == SEARCH and not self._fits:
+            return _SEARCH, replace(_SEARCH, function=self._find)
+        return self._lent.get(name)
 
     def _listings(self, tools: Iterable[Tool]) -> list[Listing]:
         return [found[0] for tool in dict.fromkeys(tools) if (found := self._picker.listing(tool))]
@@ -95,8 +102,16 @@ class Offer:
     def _refresh(self) -> None:
         tools, allow = self._catalogue.tools(), self._allow
         if tools is not self._all:
-            self._all = tools
+            self._all, self._searched = tools, {}
             self._allowed = (
                 tools if allow is None else {n: t for n, t in tools.items() if n in allow}
             )
             self._fits = self._picker.fits(self._allowed.values(), self._share)
+
+
+_SEARCH = Tool(
+    SEARCH,
+    "Find more tools, if none listed can do the job.",
+    {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+    Offer._find,
+)

@@ -25,12 +25,12 @@ _BREAK = re.compile(
 def summary(tool: Tool) -> str:
     """The name in words, and the description or else the parameters."""
     name = split_identifiers(tool.name).replace(".", " ").replace("-", " ")
-    return _encodable(f"{name}: {tool.description or details(tool)}"[:MAX_SUMMARY])
+    return encodable(f"{name}: {tool.description or details(tool)}"[:MAX_SUMMARY])
 
 
 def details(tool: Tool) -> str:
     """The names, descriptions and choices of the parameters, outermost first."""
-    return _encodable(" ".join(_schema_words(tool.parameters))[:MAX_DETAILS])
+    return encodable(" ".join(_schema_words(tool.parameters))[:MAX_DETAILS])
 
 
 def _schema_words(schema: object) -> Iterator[str]:
@@ -58,7 +58,7 @@ def clip(request: str) -> str:
     """Both ends of a long request: the question comes before or after whatever was pasted."""
     if len(request) > MAX_QUERY:
         request = f"{request[: MAX_QUERY // 2]}\n{request[-MAX_QUERY // 2 :]}"
-    return _encodable(request)
+    return encodable(request)
 
 
 def parts(request: str) -> list[str]:
@@ -69,6 +69,6 @@ def parts(request: str) -> list[str]:
     return found
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """JSON can carry half of a surrogate pair, which tokenizers refuse."""
     return text.encode(errors="replace").decode()

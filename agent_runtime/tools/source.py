@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
 from agent_runtime.files import Files
 from agent_runtime.tools.tool import Tool
@@ -30,6 +31,10 @@ class ToolSource(ABC):
 
     async def end_session(self, session: str) -> None:  # noqa: B027
         """Release what was kept for a `CallScope.session` that will make no more calls."""
+
+    async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
+        """Let a session's calls read these files and folders. Returns the paths to use for them."""
+        return []
 
     async def take_files(self, session: str) -> Files:
         """The files that a session's calls have made since the last time."""

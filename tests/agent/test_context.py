@@ -71,11 +71,12 @@ def test_the_summary_rolls_forward_and_is_rare():
     assert grown == 39 - len(notices)
 
 
-def test_a_failed_summary_does_not_fail_the_run():
+@pytest.mark.parametrize("error", [ModelError, Overloaded])
+def test_a_failed_summary_does_not_fail_the_run(error):
     class Failing(ScriptedModel):
         async def generate(self, prompt, rules, listen):
             if rules.summarising:
-                raise ModelError("busy")
+                raise error("busy")
             return await super().generate(prompt, rules, listen)
 
     model = Failing(["Noted."] * 40)
@@ -112,22 +113,3 @@ def test_a_request_past_the_models_context_is_refused_and_leaves_no_trace():
             agent.run("long " * 2000, conversation=conversation)
         assert agent.run("Short.", conversation=conversation).output == "ok"
     assert len(conversation.messages) == 2
-
-
-def test_an_overloaded_model_loses_no_history_and_a_retry_repeats_nothing():
-    class Busy(ScriptedModel):
-        busy = True
-
-        async def generate(self, prompt, rules, listen):
-            if rules.summarising and self.busy:
-                self.busy = False
-                raise Overloaded("busy")
-            return await super().generate(prompt, rules, listen)
-
-    model, conversation = Busy(["Noted."] * 2), Conversation()
-    with Agent(model, context_tokens=300) as agent:
-        agent.run("Code 4817. " + "x" * 700, conversation=conversation)
-        with pytest.raises(Overloaded):
-            agent.run("y" * 600, conversation=conversation)
-        agent.run("y" * 600, conversation=conversation)
-    assert "4817" in conversation.summary and len(conversation.messages) == 4

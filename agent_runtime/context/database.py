@@ -1,0 +1,87 @@
+"""The SQLite file that holds conversations."""
+
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from agent_runtime.errors import StoreError
+
+FORMAT = 1
+_APPLICATION = 0x41475254
+_BUSY_SECONDS = 30
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE conversations (
+    id TEXT PRIMARY KEY, revision TEXT NOT NULL, created REAL NOT NULL, updated REAL NOT NULL,
+    title TEXT NOT NULL, messages INTEGER NOT NULL, state TEXT NOT NULL
+);
+CREATE TABLE parts (
+    conversation TEXT NOT NULL, position INTEGER NOT NULL, part INTEGER NOT NULL,
+    record TEXT NOT NULL, PRIMARY KEY (conversation, position, part)
+);
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path, self.locks = path, path.with_name(f"{path.name}.locks")
+        self._lock = threading.Lock()
+        with self.explained():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.locks.mkdir(mode=0o700, exist_ok=True)
+            # SQLite gives its other files the same mode.
+            path.exists() or path.touch(mode=0o600)  # type: ignore[func-returns-value]
+            self._connection = sqlite3.connect(
+                path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            weakref.finalize(self, self._connection.close).atexit = False
+            # SQLite does not wait for others when it changes the journal mode.
+            with FileLock(self.locks / "format", timeout=_BUSY_SECONDS):
+                self._prepare()
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._lock, self.explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield self._connection
+
+    def scrub(self) -> None:
+        """Deleted rows stay in the write-ahead log until it is emptied."""
+        with self._lock, self.explained():
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(
+                f"Cannot use the conversations in {self.path}: {error}. Check the disk's space and "
+                "the file's permissions. If the file is damaged, move it away."
+            ) from None
+
+    def _prepare(self) -> None:
+        def ask(query: str) -> object:
+            return self._connection.execute(query).fetchone()[0]
+
+        if not ask("SELECT count(*) FROM sqlite_master"):
+            self._connection.executescript(_SCHEMA)
+        elif ask("PRAGMA application_id") != _APPLICATION:
+            raise StoreError(f"{self.path} is another program's database. Name another file.")
+        elif (found := ask("PRAGMA user_version")) != FORMAT:
+            raise StoreError(
+                f"{self.path} has format {found}, and this release reads format {FORMAT}. "
+                "Upgrade agent-runtime."
+            )
+        # A commit then outlives its process with no wait for the disk.
+        self._connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
+        )

@@ -1,0 +1,62 @@
+"""What bounds a run's prompts, and how they are counted."""
+
+from dataclasses import dataclass
+
+from agent_runtime.budget import Meter
+from agent_runtime.context.view import View
+from agent_runtime.errors import ContextOverflow
+from agent_runtime.events import Emit, Notice
+from agent_runtime.messages import Prompt
+from agent_runtime.models.model import Model, Priority
+
+OUTPUT_TOKENS = 512
+"""The context always has at least this much left for the model to write."""
+
+
+def hard_cap(model: Model) -> int:
+    return model.context_limit - min(OUTPUT_TOKENS, model.context_limit // 2)
+
+
+@dataclass
+class Frame:
+    meter: Meter
+    instructions: str
+    budget: int
+    priority: Priority
+    emit: Emit
+    extended: bool = False
+
+    @property
+    def model(self) -> Model:
+        return self.meter.model
+
+    def share(self, part: float) -> int:
+        return int(self.budget * part)
+
+    def prompt(self, view: View) -> Prompt:
+        return Prompt(self.instructions, view.tools, view.messages)
+
+    def count(self, view: View) -> int:
+        return self.model.count(self.prompt(view))
+
+    def check_cap(self, size: int) -> None:
+        if size > hard_cap(self.model):
+            raise ContextOverflow(
+                f"The request needs a prompt of {size:,} tokens, and this model takes at most "
+                f"{hard_cap(self.model):,}. Give long texts as attachments, or use a model with a "
+                "longer context."
+            )
+
+    def make_room(self, alone: int) -> None:
+        """A request that passes the budget with its fewest tools extends it for this run."""
+        if alone > self.budget and not self.extended:
+            needs = f"The request needs {alone:,} tokens, past the budget of {self.budget:,}."
+            self.emit(Notice(f"{needs} {self.wait(alone)}"))
+            self.budget = min(alone + self.budget // 2, hard_cap(self.model))
+            self.extended = True
+
+    def wait(self, tokens: int) -> str:
+        seconds = self.model.reading_seconds(tokens)
+        if seconds is None:
+            return "It will be slower."
+        return f"Reading it will take about {max(1, seconds):,.0f} s."

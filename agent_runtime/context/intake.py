@@ -1,0 +1,52 @@
+"""Takes a conversation's new messages into its view."""
+
+from dataclasses import replace
+
+from agent_runtime.context.clipping import MIN_CHARACTERS, Clipper
+from agent_runtime.context.conversation import Conversation
+from agent_runtime.context.frame import Frame
+from agent_runtime.context.media import media_of, readable, with_only
+from agent_runtime.context.view import Entry, View
+from agent_runtime.messages import Reply, Results, User
+
+_RESULTS_SHARE = 0.45
+_WITH_IMAGES_SHARE = 0.7
+_RECAP = "Summary of our conversation so far:\n"
+_LEAD = (Entry.note("."), Entry(Reply("."), Reply(".")))
+
+
+def recap_of(summary: str) -> Entry | None:
+    return Entry.note(_RECAP + summary) if summary else None
+
+
+def taken_in(conversation: Conversation, frame: Frame, clipper: Clipper) -> View:
+    view, state, messages = conversation.view, conversation.state, conversation.messages
+    positions = list(range(max(view.taken, state.folded), len(messages)))
+    if view.taken < state.folded:  # It has just been read from the store.
+        positions[:0] = [state.kept] * (state.kept < state.folded)
+        view = replace(view, recap=recap_of(state.summary), partial=True)
+    fresh = [readable(Entry(messages[n], messages[n], n), frame.model.takes) for n in positions]
+    fitted = [_fitted(e, frame, clipper) if isinstance(e.shown, Results) else e for e in fresh]
+    earlier_files = any(isinstance(e.shown, User) and e.shown.documents for e in fresh[:-1])
+    partial = view.partial or earlier_files or fitted != fresh
+    return replace(view, entries=(*view.entries, *fitted), taken=len(messages), partial=partial)
+
+
+def _fitted(entry: Entry, frame: Frame, clipper: Clipper) -> Entry:
+    """One step's results share a part of the budget."""
+
+    def count(entries: tuple[Entry, ...]) -> int:
+        return frame.count(View((*_LEAD, *entries)))
+
+    assert isinstance(entry.whole, Results)
+    images = media_of(entry.whole)
+    room = frame.share(_WITH_IMAGES_SHARE if images else _RESULTS_SHARE)
+    plain = sum(len(call.report.encode(errors="replace")) + 100 for call in entry.whole.calls)
+    if not images and plain <= room:  # A token is at least a byte, so there is no need to count.
+        return entry
+    room += count(())
+    shown = entry
+    while images and count((clipper.under(shown, MIN_CHARACTERS),)) > room:
+        images = images[: len(images) * 2 // 3]
+        shown = with_only(entry, images)
+    return clipper.to_fit([shown], room, count)[0]

@@ -1,0 +1,43 @@
+"""Takes images and sound out of a prompt, and says so in their place."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from agent_runtime.context.view import Entry
+from agent_runtime.messages import Call, Image, Media, Message, Modality, Reply, Results
+
+
+def media_of(message: Message) -> list[Media]:
+    if isinstance(message, Results):
+        return [image for call in message.calls for image in call.images]
+    return [] if isinstance(message, Reply) else list(message.media)
+
+
+def readable(entry: Entry, takes: Collection[Modality]) -> Entry:
+    kinds = {id(m): "image" if isinstance(m, Image) else "audio" for m in media_of(entry.whole)}
+    kept = [m for m in media_of(entry.whole) if kinds[id(m)] in takes]
+    return with_only(entry, kept, "you cannot take them")
+
+
+def with_only(entry: Entry, kept: Collection[Media] = (), why: str = "there is no room") -> Entry:
+    if all(media in kept for media in media_of(entry.whole)):
+        return entry
+    return replace(entry, whole=_less(entry.whole, kept, why), shown=_less(entry.shown, kept, why))
+
+
+def _less(message: Message, kept: Collection[Media], why: str) -> Message:
+    def said(text: str, lost: int) -> str:
+        remark = f"[{lost} image(s) or recording(s) that the user has are not shown, as {why}]"
+        return f"{text}\n{remark}".lstrip("\n") if lost else text
+
+    def result(call: Call) -> Call:
+        images = tuple(image for image in call.images if image in kept)
+        return replace(
+            call, images=images, output=said(call.output, len(call.images) - len(images))
+        )
+
+    if isinstance(message, Results):
+        return replace(message, calls=tuple(map(result, message.calls)))
+    assert not isinstance(message, Reply)
+    media = tuple(one for one in message.media if one in kept)
+    return replace(message, media=media, text=said(message.text, len(message.media) - len(media)))

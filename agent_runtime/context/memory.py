@@ -1,0 +1,159 @@
+"""Searches everything that a conversation holds: messages, results and attachments."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from agent_runtime.context.clipping import source_name
+from agent_runtime.context.haystack import Haystack, Match, around
+from agent_runtime.errors import ModelError
+from agent_runtime.messages import Message, Reply, Results
+from agent_runtime.tools.embeddings import Embedder, EmbedderSource, Floats, load_embedder
+from agent_runtime.tools.search_text import clip, encodable
+
+log = logging.getLogger("agent_runtime")
+
+PASSAGE = 500
+_STRIDE = 300
+_CANDIDATES = 32
+_CONVINCING = 0.6
+"""Where one place has this share of a query's words, there is no need to look for its meaning."""
+_WORDS_WEIGHT = 0.5
+_EMBEDDED_OF_A_MESSAGE = 4
+_EMBEDDED_AT_ONCE = 400
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    label: str
+    text: str = field(repr=False)
+    attached: bool = False
+
+
+@dataclass(frozen=True)
+class Passage:
+    source: int
+    start: int
+    end: int
+    score: float = 0.0
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self.named: dict[str, Source] = {}
+        self._haystack = Haystack()
+        self._said: dict[int, int] = {}
+        self._read = self._embedded = 0
+        self._passages: list[Passage] = []
+        self._vectors: list[Floats] = []
+        self._embedder: Embedder | None = None
+        self._offline = False
+        self._lock = threading.Lock()
+
+    def read(self, messages: Sequence[Message], count: int) -> None:
+        """Take in the first `count` messages, which no longer change."""
+        with self._lock:
+            known = len(self.sources)
+            for position in range(self._read, count):
+                self._said[position] = len(self.sources)
+                for source in _sources(messages[position], position):
+                    if self.named.get(source.name) != source:
+                        self.sources.append(source)
+                        self.named[source.name] = source
+            self._read = max(self._read, count)
+            if fresh := self.sources[known:]:
+                self._haystack.extend(source.text for source in fresh)
+
+    def search(self, query: str, embedder: EmbedderSource, request: int) -> list[Passage]:
+        """The best passages first, leaving out the text of the message at `request`.
+
+        A score over 0.4 or so is a likely match.
+        """
+        with self._lock:
+            skip = self._said[request]
+            matches = self._haystack.search(query, _CANDIDATES, skip=skip)
+            found = [self._passage(m.text, m.at, m.share) for m in matches]
+            if _convincing(matches) or not self._load(embedder):
+                return found
+            return [p for p in self._by_meaning(query, found) if p.source != skip]
+
+    def text(self, passage: Passage) -> str:
+        return self.sources[passage.source].text[passage.start : passage.end]
+
+    def _passage(self, source: int, at: int, score: float = 0.0) -> Passage:
+        return Passage(source, *around(self.sources[source].text, at, PASSAGE), score)
+
+    def _load(self, source: EmbedderSource) -> bool:
+        if not self._offline:
+            try:
+                embedder = load_embedder(source)
+            except ModelError as error:
+                self._offline = True
+                log.warning("Earlier passages are found by their words alone. %s", error)
+            else:
+                if embedder is not self._embedder:
+                    self._embedder, self._embedded = embedder, 0
+                    self._passages, self._vectors = [], []
+        return not self._offline
+
+    def _by_meaning(self, query: str, found: list[Passage]) -> list[Passage]:
+        """Rank the passages that share words with the query, and those embedded ahead."""
+        assert self._embedder
+        self._embed_more(self._embedder)
+        wanted = self._embedder.queries([clip(query)])[0]
+        cosines = self._vectors[0] @ wanted if self._vectors else np.zeros(0)
+        known = {(p.source, p.start, p.end): n for n, p in enumerate(self._passages)}
+        ranked = [replace(self._passages[n], score=cosines[n]) for n in np.argsort(-cosines)[:32]]
+        unknown = [p for p in found if (p.source, p.start, p.end) not in known]
+        fresh = iter(self._embed(self._embedder, unknown) @ wanted if unknown else ())
+        for passage in found:
+            row = known.get((passage.source, passage.start, passage.end))
+            cosine = next(fresh) if row is None else cosines[row]
+            ranked.append(replace(passage, score=cosine + _WORDS_WEIGHT * passage.score))
+        return sorted(ranked, key=lambda passage: -passage.score)
+
+    def _embed_more(self, embedder: Embedder) -> None:
+        """Embedding takes milliseconds a passage, so long results and files are only searched."""
+        newest = range(len(self.sources) - 1, self._embedded - 1, -1)
+        fresh = list(islice((p for n in newest for p in self._split(n)), _EMBEDDED_AT_ONCE))
+        self._embedded = len(self.sources)
+        if fresh:
+            self._passages += fresh
+            self._vectors = [np.vstack([*self._vectors, self._embed(embedder, fresh)])]
+
+    def _split(self, number: int) -> list[Passage]:
+        source = self.sources[number]
+        places = range(PASSAGE * 2 // 5, len(source.text) + PASSAGE * 2 // 5, _STRIDE)
+        if not source.attached or len(places) > _EMBEDDED_AT_ONCE:
+            places = places[:_EMBEDDED_OF_A_MESSAGE]
+        return list(dict.fromkeys(self._passage(number, at) for at in places))
+
+    def _embed(self, embedder: Embedder, passages: list[Passage]) -> Floats:
+        return embedder.passages([encodable(self.text(passage)) for passage in passages])
+
+
+def _convincing(matches: list[Match]) -> bool:
+    return any(match.covered >= _CONVINCING for match in matches[:4])
+
+
+def _sources(message: Message, position: int) -> Iterator[Source]:
+    name = source_name(position)
+    if isinstance(message, Results):
+        for n, call in enumerate(message.calls):
+            # The call leads its result, as a request may name only its arguments.
+            text = f"{call.signature[:200]} gave: {call.report}"
+            yield Source(source_name(position, n), f"a result of {call.name}", text)
+    elif isinstance(message, Reply):
+        # Short calls are found with their results.
+        calls = [text for call in message.calls if len(text := call.signature) > 200]
+        yield Source(name, "you", "\n".join([message.text, *calls]).strip())
+    else:
+        yield Source(name, "the user", "" if message.from_runtime else message.text)
+        for document in message.documents:
+            yield Source(document.name, "attached", document.text, attached=True)

@@ -1,0 +1,70 @@
+"""The part of a conversation that a prompt shows."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from agent_runtime.messages import Message, Reply, Results, ToolSpec, User
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    whole: Message
+    shown: Message
+    position: int | None = None
+    """Its place in the conversation. None for a note, which only the prompt has."""
+    cap: int = sys.maxsize
+    """The most characters of each text that are shown."""
+
+    @classmethod
+    def note(cls, text: str) -> "Entry":
+        message = User(text, from_runtime=True)
+        return cls(message, message)
+
+    def offering(self, tools: Sequence[ToolSpec]) -> "Entry":
+        if isinstance(self.shown, Reply) or self.shown.tools == tuple(tools):
+            return self
+        return replace(self, shown=replace(self.shown, tools=tuple(tools)))
+
+
+@dataclass(frozen=True)
+class View:
+    entries: tuple[Entry, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    """Those at the head of the prompt."""
+    recap: Entry | None = None
+    """Stands for the messages that have left."""
+    taken: int = 0
+    """How many of the conversation's messages it has taken in."""
+    partial: bool = False
+    """Something of the conversation is not shown."""
+    coming: tuple[ToolSpec, ...] = ()
+    """Tools to offer after the next message."""
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(entry.shown for entry in (self.recap, *self.entries) if entry)
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The indices at which the notes for a message begin, and of the message itself."""
+        start = index = next(n for n, e in enumerate(self.entries) if e.position == position)
+        while start and self.entries[start - 1].position is None:
+            start -= 1
+        return start, index
+
+    def before(self, position: int) -> "View":
+        if self.taken <= position:
+            return self
+        return replace(self, entries=self.entries[: self.locate(position)[0]], taken=position)
+
+
+def toolless(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    return tuple(entry.offering(()) for entry in entries)
+
+
+def texts(message: Message) -> list[str]:
+    if isinstance(message, Results):
+        return [text for call in message.calls for text in (call.output, call.error or "")]
+    calls = message.calls if isinstance(message, Reply) else ()
+    values = (value for call in calls for value in call.arguments.values())
+    return [message.text, *(value for value in values if isinstance(value, str))]

@@ -1,0 +1,80 @@
+"""The conversations that an agent keeps in memory, and their places in its sandbox."""
+
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from weakref import WeakKeyDictionary, WeakSet
+
+from agent_runtime.context.conversation import Conversation
+from agent_runtime.context.store import Stored
+from agent_runtime.messages import Result
+from agent_runtime.tools.catalogue import Catalogue
+
+MAX_PAUSED = 1024
+MAX_RECENT = 128
+_NAMED = 20
+
+
+class Sessions:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._passing = WeakSet[Conversation]()
+        self._paused: dict[Conversation, None] = {}
+        self._recent: dict[Conversation, None] = {}
+        """Stored ones that would otherwise be read again, and lose their KV cache, for each run."""
+        self._furnished = WeakKeyDictionary[Conversation, str]()
+        self._lock = threading.Lock()
+
+    def passing(self) -> Conversation:
+        """One for a run that was given none. Its sandbox ends with the run."""
+        self._passing.add(conversation := Conversation())
+        return conversation
+
+    def paused(self, stopped: Result) -> Conversation | None:
+        """Several stores may use one id, but no two calls do."""
+        ids = [call.id for call in stopped.pending]
+        with self._lock:
+            named = (c for c in self._paused if c.id == stopped.conversation)
+            return next((c for c in named if [call.id for call in c.pending] == ids), None)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._paused.clear()
+            self._recent.clear()
+            self._furnished.clear()
+
+    @asynccontextmanager
+    async def using(self, conversation: Conversation) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            with self._lock:
+                _keep(self._recent, conversation, isinstance(conversation, Stored), MAX_RECENT)
+                left = _keep(self._paused, conversation, bool(conversation.pending), MAX_PAUSED)
+            if left and left in self._passing:
+                await self._catalogue.end_session(left.session)
+
+    async def furnish(self, conversation: Conversation, paths: Sequence[Path]) -> list[str]:
+        """Put attachments in the sandbox, with earlier ones if it is new. Says where they are."""
+        if self._furnished.get(conversation) != conversation.session:
+            earlier = map(Path, conversation.state.attached)
+            paths = list(dict.fromkeys([*filter(Path.exists, earlier), *paths]))
+        inside = await self._catalogue.put_files(conversation.session, paths) if paths else []
+        self._furnished[conversation] = conversation.session
+        more = f" and {len(inside) - _NAMED} more" * (len(inside) > _NAMED)
+        return [f"Read-only in the sandbox: {', '.join(inside[:_NAMED])}{more}"] * bool(inside)
+
+
+def _keep(
+    kept: dict[Conversation, None], conversation: Conversation, wanted: bool, most: int
+) -> Conversation | None:
+    """Keep `conversation` as the newest, or not at all. Returns the one that is no longer kept."""
+    kept.pop(conversation, None)
+    if not wanted:
+        return conversation
+    kept[conversation] = None
+    if len(kept) <= most:
+        return None
+    del kept[oldest := next(iter(kept))]
+    return oldest
