@@ -1,0 +1,107 @@
+"""`agent-runtime eval mcp`."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from agent_runtime.agent import Agent
+from agent_runtime.cli import setup
+from agent_runtime.cli.terminal import Terminal
+from agent_runtime.errors import ConfigError
+from agent_runtime.evals.atlas.judge import Judge, measure
+from agent_runtime.evals.atlas.record import output_folder, save
+from agent_runtime.evals.atlas.run import PASS_MARKS, Runner, Trial
+from agent_runtime.evals.atlas.suite import suite_servers, task_file
+from agent_runtime.evals.atlas.tasks import Task, load_tasks
+from agent_runtime.models.model import Model
+from agent_runtime.tools.mcp import MCP
+
+Loader = Callable[[], Model]
+
+
+def main(args: Namespace, terminal: Terminal) -> int:
+    tasks = load_tasks(task_file(Path(args.path)))[: args.limit]
+    model = cache(lambda: setup.model_from(args))
+    own_judge = args.judge or args.judge_served_name
+    judge = cache(lambda: setup.model_from(_judge_flags(args))) if own_judge else model
+    if args.check_judge:
+        report = asyncio.run(measure(Judge(judge), tasks)) | {"judge": judge().name}
+        rows = _judge_rows(report)
+    else:
+        report = _evaluate(args, terminal, tasks, model, judge)
+        rows = _task_rows(report)
+    if terminal.as_json:
+        terminal.json(report)
+    else:
+        terminal.table(rows)
+    return int(report.get("could_not_run") == len(tasks))
+
+
+def _judge_flags(args: Namespace) -> Namespace:
+    chosen = {"model": args.judge or args.model, "served_name": args.judge_served_name}
+    plain = {"dialect": None, "draft_model": None, "temperature": 0.0, "think": False}
+    return Namespace(**vars(args) | chosen | plain)
+
+
+def _evaluate(
+    args: Namespace, terminal: Terminal, tasks: Sequence[Task], model: Loader, judge: Loader
+) -> dict[str, Any]:
+    trials = {task.name: Trial(task.name, "Interrupted.") for task in tasks}
+
+    def keep(trial: Trial) -> None:
+        trials[trial.task] = trial
+        terminal.note(f"{trial.task}: {trial.error or f'coverage {trial.coverage:.2f}'}")
+
+    with suite_servers(Path(args.path)) as servers:
+        runner = _runner(args, servers, model, judge)
+        folder = output_folder(args.output)
+        with runner.agent, runner.judge:
+            configuration = vars(args) | {"model": model().name, "judge": judge().name}
+            del configuration["module"]
+            try:
+                asyncio.run(runner.run_all(tasks, args.concurrency, keep))
+            finally:
+                report = save(folder, [*trials.values()], configuration, runner.agent.instructions)
+                terminal.note(f"The report is {folder / 'report.html'}")
+    return report
+
+
+def _runner(args: Namespace, servers: list[MCP], model: Loader, judge: Loader) -> Runner:
+    tools = setup.tools_from(Namespace(**vars(args) | {"mcp": []}))
+    servers = [*servers, *(server for path in args.mcp for server in MCP.from_config(path))]
+    if not servers and not tools:
+        raise ConfigError("There are no tools. Give the tasks' servers with --mcp CONFIG.json.")
+    agent = Agent(
+        model,
+        [tools, servers],
+        instructions=args.instructions,
+        tool_choice=args.tool_choice,
+        max_steps=args.max_steps,
+        max_tools=args.max_tools,
+        embedder=args.embedder,
+        context_tokens=args.context_tokens,
+        approve=lambda call: args.yes,  # A refusal lets the task go on.
+    )
+    return Runner(agent, servers, Judge(judge), args.timeout, args.allow_missing_tools)
+
+
+def _task_rows(report: dict[str, Any]) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = [("Task", "Coverage", "Outcome")]
+    for trial in report["trials"]:
+        coverage = "-" if trial["error"] else f"{trial['coverage']:.1%}"
+        rows.append((trial["task"], coverage, trial["error"] or trial["stop_reason"]))
+    passes = (f"{report[f'pass_rate_{mark}']:.1%} pass at {mark}" for mark in PASS_MARKS)
+    outcome = f"{', '.join(passes)}, {report['could_not_run']} could not run"
+    return [*rows, (f"All {report['tasks']}", f"{report['coverage']:.1%}", outcome)]
+
+
+def _judge_rows(report: dict[str, Any]) -> list[tuple[object, ...]]:
+    return [
+        ("Answers", "Claims", "Scored 1", "Scored 0.5", "Scored 0"),
+        ("Right", *report["right_answers"].values()),
+        ("Wrong", *report["wrong_answers"].values()),
+        ("Agreement", f"{report['agreement']:.1%}", "", "", ""),
+    ]
