@@ -8,11 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agent_runtime.tools.mcp import MCP
+from tests.docker_support import missing
 
 HERE = Path(__file__).parent
 RAW = [sys.executable, str(HERE / "raw_server.py")]
 SDK = [sys.executable, str(HERE / "sdk_server.py")]
 PATIENCE = 30  # Only so that a failing test ends.
+
+
+def node_modules():
+    """The folder with the packages from npm. Without it a test skips, or in CI fails."""
+    if not (folder := os.environ.get("MCP_NODE_MODULES")):
+        missing("MCP_NODE_MODULES is not set: source .ci/node.sh; start_node; wait_for_node")
+    return Path(folder).absolute()
 
 
 def wait(work):

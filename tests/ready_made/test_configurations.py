@@ -1,25 +1,21 @@
-"""The reference servers, through the shipped configurations.
-
-The two from npm run only where MCP_NODE_MODULES names a node_modules folder that holds them.
-"""
+"""The reference servers, through the shipped configurations."""
 
 import json
-import os
 import subprocess
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from agent_runtime import Agent
+from agent_runtime.testing import ScriptedModel
 from agent_runtime.tools.mcp import MCP
-from tests.mcp_client.support import call, opened, tools
+from tests.mcp_client.support import call, node_modules, opened, tools
 
 CONFIGS = Path(__file__).parents[2] / "tools" / "mcp"
-NODE_MODULES = os.environ.get("MCP_NODE_MODULES")
 
 
-def shipped(name, **options):
-    (source,) = MCP.from_config(CONFIGS / f"{name}.json", required=True, **options)
+def shipped(name):
+    (source,) = MCP.from_config(CONFIGS / f"{name}.json", required=True)
     return opened(source)
 
 
@@ -51,26 +47,48 @@ def test_git(repository):
         assert tools(git)["git_reset"].needs_approval
 
 
-@pytest.mark.skipif(not NODE_MODULES, reason="set MCP_NODE_MODULES to run the servers from npm")
-def test_all_four_together(repository, monkeypatch):
-    monkeypatch.chdir(Path(NODE_MODULES).parent)  # npx finds them here, and downloads nothing.
-    progress = []
-    with ExitStack() as stack:
-        time, git, files, everything = (
-            stack.enter_context(shipped(name, on_progress=progress.append))
-            for name in ("time", "git", "filesystem", "everything")
-        )
-        new = str(repository / "new.txt")
-        assert tools(files)["write_file"].needs_approval
-        now = call(time, "get_current_time", timezone="UTC").text
-        assert call(files, "write_file", path=new, content=now).error is None
-        assert call(files, "read_text_file", path=new).text == now
-        assert "new.txt" in call(git, "git_status", repo_path=str(repository)).text
+def test_all_four_together_in_one_agent(repository, monkeypatch):
+    monkeypatch.chdir(node_modules().parent)  # npx finds them here, and downloads nothing.
+    progress, asked = [], []
+    servers = [
+        MCP.from_config(CONFIGS / f"{name}.json", required=True, on_progress=progress.append)
+        for name in ("time", "git", "filesystem", "everything")
+    ]
+    new = str(repository / "new.txt")
+    first = [
+        ("write_file", {"path": new, "content": "second note"}),
+        ("get-tiny-image", {}),
+        ("get-structured-content", {"location": "Chicago"}),
+        ("trigger-long-running-operation", {"duration": 0.3, "steps": 3}),
+        ("list_resources", {}),
+    ]
+    one_of_each = [
+        ("get_current_time", {"timezone": "Asia/Tokyo"}),
+        ("git_status", {"repo_path": str(repository)}),
+        ("read_text_file", {"path": new}),
+        ("get-sum", {"a": 20, "b": 3}),
+    ]
+
+    def approve(call):
+        asked.append(call.name)
+        return True
+
+    model = ScriptedModel([first, one_of_each, "Done."], context_limit=100_000)
+    with Agent(model, servers, approve=approve, context_tokens=90_000) as agent:
+        result = agent.run("Use every server.")
+        calls = {made.name: made for made in result.calls}
+        [everything] = servers[-1]
         assert "simulate-research-query" not in tools(everything)
-        assert "5" in call(everything, "get-sum", a=2, b=3).text
-        assert call(everything, "get-tiny-image").images[0].data.startswith(b"\x89PNG")
-        assert "temperature" in call(everything, "get-structured-content", location="Chicago").text
-        call(everything, "trigger-long-running-operation", duration=0.3, steps=3)
-        assert [report.done for report in progress][:2] == [1, 2]
-        uri = call(everything, "list_resources").text.split(": ")[0]
+        uri = calls["list_resources"].output.split(": ")[0]
         assert call(everything, "read_resource", uri=uri).text
+
+    assert result.output == "Done."
+    assert [made.error for made in result.calls] == [None] * 9
+    assert asked == ["write_file"]
+    assert "+09:00" in calls["get_current_time"].output
+    assert "new.txt" in calls["git_status"].output
+    assert calls["read_text_file"].output == "second note"
+    assert "23" in calls["get-sum"].output
+    assert calls["get-tiny-image"].images[0].data.startswith(b"\x89PNG")
+    assert "temperature" in calls["get-structured-content"].output
+    assert [report.done for report in progress][:2] == [1, 2]
