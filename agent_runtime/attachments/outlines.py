@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 from agent_runtime.attachments.attachment import Document
 from agent_runtime.attachments.landmarks import landmarks, suffix_of
@@ -39,8 +40,8 @@ def _body(document: Document, room: int) -> str:
     text = document.text
     if room < 2 * _SHORT_LINE:
         return ""
-    if suffix_of(document) in (".csv", ".tsv"):
-        return _table(text, room)
+    if suffix_of(document) in (".csv", ".tsv") and (table := _table(text, room)):
+        return table
     most = room // _SHORT_LINE
     starts = landmarks(document, most // 2) or _spaced_lines(text, most)
     count = min(len(starts), most)
@@ -75,14 +76,19 @@ def _quote(text: str, starts: list[int], room: int) -> str:
 
 
 def _table(text: str, room: int) -> str:
-    text = text.lstrip("\n")
-    header = text.partition("\n")[0]
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=max(",;\t|", key=header.count))
+    delimiter = max(",;\t|", key=text[:2000].count)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
+    rows = (row for row in reader if "".join(row).strip())
     try:
-        size = _count(max(0, sum(map(any, rows)) - 1), "row")
+        if not (top := list(islice(rows, 10))):
+            return ""
+        # A title above the header fills only the first column.
+        at = next((index for index, row in enumerate(top) if any(row[1:])), 0)
+        count = len(top) - at - 1 + sum(1 for _ in rows)
     except csv.Error:  # A quote that never closes, or a huge field.
-        size = "Rows"
-    return _cut(f"\n  {size} under: {header}", room)
+        return ""
+    header = " ".join(", ".join(top[at]).split())
+    return _cut(f"\n  {_count(count, 'row')} under: {header}", room)
 
 
 def _tree(documents: Sequence[Document], room: int) -> str:

@@ -9,6 +9,7 @@ from itertools import chain, groupby
 from pathlib import Path
 
 import av
+import PIL.Image
 from av.container import InputContainer
 from av.stream import Disposition
 
@@ -161,5 +162,5 @@ def _frame_at(container: InputContainer, stream: av.VideoStream, tick: int) -> a
 
 def _upright(frame: av.VideoFrame, stream: av.VideoStream) -> Image:
     width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    picture = frame.to_image(width=width, height=frame.height)
+    picture = PIL.Image.fromarray(frame.reformat(width, frame.height, "rgb24").to_ndarray())
     return encode(picture.rotate(frame.rotation, expand=True), "JPEG", FRAME_PIXELS)

@@ -21,8 +21,7 @@ DEFAULT_WHISPER = "openai/whisper-base"
 _WINDOW = 30 * RATE  # What Whisper hears at once.
 _STEP = RATE // 10
 _SILENCE = 10  # -70 dB.
-_STEADY = 1.3
-_NO_SPEECH = 0.6
+_STEADY = 1.3  # The loudest step over the quietest.
 
 _whisper = threading.Lock()
 
@@ -82,8 +81,8 @@ def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, s
         # The first token is the language, or else the sign for no speech. The stock test of that
         # sign yields to confident words, and Whisper is confident of what it invents for noise.
         start = torch.tensor([[settings.decoder_start_token_id]], device=model.device)
-        first = model(inputs.input_features, decoder_input_ids=start).logits[0, 0].softmax(-1)
-        if first[settings.no_timestamps_token_id - 1] > _NO_SPEECH:
+        first = model(inputs.input_features, decoder_input_ids=start).logits[0, 0]
+        if first.argmax() == settings.no_timestamps_token_id - 1:
             return []
         languages = getattr(settings, "lang_to_id", None)
         spoken = languages and {"language": max(languages, key=lambda tag: first[languages[tag]])}
@@ -102,7 +101,8 @@ def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, s
         text = processor.tokenizer.decode(
             segment["tokens"], skip_special_tokens=True, clean_up_tokenization_spaces=False
         ).strip()
-        if text and _may_be_speech(window[max(0, int(begin * RATE) - RATE // 2) : int(end * RATE)]):
+        sound = window[int(max(0, begin - 0.5) * RATE) : int(end * RATE)]
+        if text and _may_be_speech(sound):
             phrases.append((begin, text))
     return phrases
 

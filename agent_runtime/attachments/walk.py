@@ -1,15 +1,20 @@
 """Decides which files of a folder may be shown."""
 
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from agent_runtime.attachments.attachment import printable
 from agent_runtime.errors import ConfigError
 
 MAX_FILES = 100_000
+
+_LINK = "links not followed"
 
 # Each ignore file's patterns after its folder's path and a slash, the nearest first.
 _Rules = tuple[tuple[str, GitIgnoreSpec], ...]
@@ -44,9 +49,6 @@ def survey(folder: Path) -> dict[str, str | None]:
             found[link] = None
     start = len(_prefix(root))
     return {path[start:]: found[path] for path in sorted(found, key=lambda p: p.split("/"))}
-
-
-_LINK = "links not followed"
 
 
 def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
@@ -115,10 +117,11 @@ def _patterns(file: Path) -> GitIgnoreSpec:
     text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
     if "\0" in text:  # As PowerShell writes it. To read on would show what it means to hide.
         raise ConfigError(f"{printable(file)} is not UTF-8 text. Save it as UTF-8.")
-    try:
-        return GitIgnoreSpec.from_lines(text.split("\n"))
-    except ValueError as error:
-        raise ConfigError(f"Cannot use {printable(file)}: {error}. Mend that line.") from None
+    patterns: list[GitIgnoreSpecPattern] = []
+    for line in text.split("\n"):
+        with suppress(ValueError, re.error):  # For git, a malformed line matches nothing.
+            patterns.append(GitIgnoreSpecPattern(line))
+    return GitIgnoreSpec(patterns)
 
 
 def _prefix(folder: Path) -> str:

@@ -49,7 +49,7 @@ def test_ignoring_agrees_with_git(tmp_path, part):
     write(tmp_path, {folder + file: "x" for file in files for folder in ("", "src/", "src/in/")})
     rules = {
         ".gitignore": "# note\n*.log\n!keep.log\n/top\nbuild/\nsrc/gen/*\n!*.h\nd/**/*.o\n",
-        "src/in/.gitignore": "!a.log\n/top\n",
+        "src/in/.gitignore": "!a.log\n!\ngen\\\n[z-a]\n/top\n",
         ".git/info/exclude": "mine\n",
     }
     write(tmp_path, rules)

@@ -18,7 +18,7 @@ from agent_runtime.attachments import Document, outline
             "Chapter 1\nIt began.\n2.1 The sea\nIt rose.\nTHE END\n",
             ["1: Chapter 1", "3: 2.1 The sea", "5: THE END"],
         ),
-        ("a.csv", '\nid;note\n1;"two\nlines"\n\n2;x\n', ["2 rows under: id;note"]),
+        ("a.csv", 'Title;\nid;note\n1;"two\nlines"\n \n2;x\n', ["2 rows under: id, note"]),
     ],
 )
 def test_each_kind_shows_its_shape(name, text, lines):

@@ -65,9 +65,11 @@ def test_long_speech_is_transcribed_quietly_with_times(tmp_path, sentence, monke
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("loudness", [0, 300])
+@pytest.mark.parametrize(
+    "loudness", [0, 300, np.linspace(500, 50, 80_000)], ids=["none", "hiss", "fading"]
+)
 def test_silence_and_noise_give_no_words(tmp_path, loudness):
-    noise = np.random.default_rng(0).normal(0, loudness, 160_000)
+    noise = np.random.default_rng(0).normal(0, loudness, 80_000)
     found = read_attachment(wav(tmp_path / "a.wav", noise), TEXT)
     assert (found.documents, found.remarks) == ((), ("No speech was found in a.wav.",))
 
@@ -86,10 +88,10 @@ def test_windows_lose_no_sample():
     assert np.array_equal(np.concatenate(windows), sound)
 
 
-def test_a_wrong_whisper_names_the_setting(tmp_path, monkeypatch):
+def test_a_wrong_whisper_names_the_setting(tmp_path, sentence, monkeypatch):
     monkeypatch.setenv("AGENT_RUNTIME_WHISPER", str(tmp_path))
     with pytest.raises(ConfigError, match="AGENT_RUNTIME_WHISPER"):
-        read_attachment(wav(tmp_path / "a.wav", tone(1)), TEXT)
+        read_attachment(wav(tmp_path / "a.wav", sentence), TEXT)
 
 
 @pytest.mark.parametrize(
