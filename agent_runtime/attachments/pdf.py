@@ -18,7 +18,7 @@ _pdfium = threading.Lock()
 
 def read_pdf(path: Path, name: str, sees: bool) -> Attachment:
     require("pypdfium2", "pdf", name)
-    import pypdfium2  # type: ignore[import-untyped]
+    import pypdfium2
 
     try:
         with path.open("rb") as file, _pdfium, closing(pypdfium2.PdfDocument(file)) as pdf:
