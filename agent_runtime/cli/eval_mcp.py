@@ -20,6 +20,8 @@ from agent_runtime.models.model import Model
 from agent_runtime.tools.mcp import MCP
 
 Loader = Callable[[], Model]
+_TASKS_TO_CHECK = 12
+_LEAST_AGREEMENT = 0.9
 
 
 def main(args: Namespace, terminal: Terminal) -> int:
@@ -28,7 +30,7 @@ def main(args: Namespace, terminal: Terminal) -> int:
     own_judge = args.judge or args.judge_served_name
     judge = cache(lambda: setup.model_from(_judge_flags(args))) if own_judge else model
     if args.check_judge:
-        report = asyncio.run(measure(Judge(judge), tasks)) | {"judge": judge().name}
+        report = _check_judge(tasks, judge)
         rows = _judge_rows(report)
     else:
         report = _evaluate(args, terminal, tasks, model, judge)
@@ -46,6 +48,13 @@ def _judge_flags(args: Namespace) -> Namespace:
     return Namespace(**vars(args) | chosen | plain)
 
 
+def _check_judge(tasks: Sequence[Task], judge: Loader) -> dict[str, Any]:
+    if not any(task.known_answers for task in tasks):
+        raise ConfigError("No task has a GTFA or a WRONG_ANSWER to measure the judge with.")
+    with Judge(judge) as judging:
+        return {"judge": judge().name} | asyncio.run(measure(judging, tasks))
+
+
 def _evaluate(
     args: Namespace, terminal: Terminal, tasks: Sequence[Task], model: Loader, judge: Loader
 ) -> dict[str, Any]:
@@ -61,12 +70,30 @@ def _evaluate(
         with runner.agent, runner.judge:
             configuration = vars(args) | {"model": model().name, "judge": judge().name}
             del configuration["module"]
+            about = _spot_check(runner.judge, tasks, terminal) | {"configuration": configuration}
             try:
                 asyncio.run(runner.run_all(tasks, args.concurrency, keep))
             finally:
-                report = save(folder, [*trials.values()], configuration, runner.agent.instructions)
+                report = save(folder, [*trials.values()], about, runner.agent.instructions)
                 terminal.note(f"The report is {folder / 'report.html'}")
     return report
+
+
+def _spot_check(judge: Judge, tasks: Sequence[Task], terminal: Terminal) -> dict[str, Any]:
+    """A small judge may pass every answer, and the score alone would not show it."""
+    known = [task for task in tasks if task.known_answers][:_TASKS_TO_CHECK]
+    if not known:
+        return {"judge_agreement": None}
+    terminal.note("Checking the judge on known answers")
+    agreement = asyncio.run(measure(judge, known))["agreement"]
+    if agreement >= _LEAST_AGREEMENT:
+        return {"judge_agreement": agreement}
+    warning = (
+        f"The judge is right on only {agreement:.0%} of claims with known answers, "
+        "so these scores are not reliable. Give a stronger model to --judge."
+    )
+    terminal.note(warning, "yellow")
+    return {"judge_agreement": agreement, "warning": warning}
 
 
 def _runner(args: Namespace, servers: list[MCP], model: Loader, judge: Loader) -> Runner:
@@ -95,6 +122,8 @@ def _task_rows(report: dict[str, Any]) -> list[tuple[object, ...]]:
         rows.append((trial["task"], coverage, trial["error"] or trial["stop_reason"]))
     passes = (f"{report[f'pass_rate_{mark}']:.1%} pass at {mark}" for mark in PASS_MARKS)
     outcome = f"{', '.join(passes)}, {report['could_not_run']} could not run"
+    if report["judge_agreement"] is not None:
+        outcome += f"; judge agreement {report['judge_agreement']:.0%}"
     return [*rows, (f"All {report['tasks']}", f"{report['coverage']:.1%}", outcome)]
 
 

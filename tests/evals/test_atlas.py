@@ -208,6 +208,13 @@ def test_a_judge_that_agrees_with_everything_is_found_out(command):
     assert {mistake["expected"] for mistake in report["mistakes"]} == {0}
 
 
+def test_a_score_from_a_poor_judge_carries_a_warning(command, suite):
+    model = ScriptedModel(["?", "?", *verdicts("no"), "Hm.", *verdicts("yes")])
+    _, report = command(*suite(row(GTFA="One.", WRONG_ANSWER="Two.")), "--json", model=model)
+    assert (report["coverage"], report["judge_agreement"]) == (1, 0.5)
+    assert "not reliable" in Path(report["folder"], "report.html").read_text()
+
+
 def test_the_shipped_claims_follow_from_the_enabled_tools(command, monkeypatch):
     def convert(time, source, target):
         return "convert_time", {"time": time, "source_timezone": source, "target_timezone": target}
@@ -237,12 +244,13 @@ def test_the_shipped_claims_follow_from_the_enabled_tools(command, monkeypatch):
     ]
     monkeypatch.chdir(node_modules().parent)  # npx finds the servers here.
     tasks = load_tasks(SUITE / "tasks.jsonl")
-    turns = []
+    turns = [v for t in tasks for w in ("yes", "no") for v in verdicts(w) * len(t.claims)]
     for task, (calls, _) in zip(tasks, solutions, strict=True):
         turns += [calls, task.right_answer, *verdicts("yes") * len(task.claims)]
     _, report = command(SUITE, "--json", model=ScriptedModel(turns))
 
     assert [trial["error"] for trial in report["trials"]] == [None] * len(tasks)
+    assert report["judge_agreement"] == 1 and "warning" not in report
     recorded = steps(report)
     for task, (_, words) in zip(tasks, solutions, strict=True):
         seen = results(recorded[task.name])

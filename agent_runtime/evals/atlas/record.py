@@ -30,10 +30,10 @@ def output_folder(given: str | None) -> Path:
 
 
 def save(
-    folder: Path, trials: Sequence[Trial], configuration: Mapping[str, Any], instructions: str
+    folder: Path, trials: Sequence[Trial], about: Mapping[str, Any], instructions: str
 ) -> dict[str, Any]:
-    """Write everything, and return the results."""
-    sections = []
+    """Write everything, and return the results. `about` has the `configuration`."""
+    configuration, sections = about["configuration"], []
     for number, trial in enumerate(trials, 1):
         trajectory = None
         if trial.messages:
@@ -44,7 +44,7 @@ def save(
             name = re.sub(r"[^A-Za-z0-9_-]+", "_", trial.task)[:80]
             _write(folder / "trajectories" / f"{number}-{name}.json", _json(trajectory))
         sections.append(Section(trial.task, trial.facts(), trajectory))
-    facts = {**summarise(trials), "configuration": configuration}
+    facts = {**summarise(trials), **about}
     results = {**facts, "folder": folder, "trials": [section.facts for section in sections]}
     _write(folder / "results.json", _json(results))
     title = f"MCP tasks: {configuration['path']}"

@@ -32,8 +32,13 @@ class Task(BaseModel):
     tools: list[str] = Field(alias="ENABLED_TOOLS")
     claims: list[str] = Field(alias="GTFA_CLAIMS", min_length=1)
     right_answer: str | None = Field(None, alias="GTFA")
-    """It bears out every claim, and `wrong_answer` none. They serve to measure a judge."""
     wrong_answer: str | None = Field(None, alias="WRONG_ANSWER")
+
+    @property
+    def known_answers(self) -> list[tuple[str, float]]:
+        """Each with the score that a judge should give it for every claim."""
+        both = (self.right_answer, 1.0), (self.wrong_answer, 0.0)
+        return [(answer, score) for answer, score in both if answer]
 
     @field_validator("tools", mode="before")
     @classmethod
@@ -104,7 +109,8 @@ def _task(row: object, where: str) -> Task:
         problem = "it is missing or empty" if first["type"] == "missing" else first["msg"]
         raise ConfigError(
             f"{where} has no usable {first['loc'][0]}: {problem}. "
-            "A task needs TASK, PROMPT, ENABLED_TOOLS and GTFA_CLAIMS."
+            "A task needs TASK, PROMPT, ENABLED_TOOLS and GTFA_CLAIMS, "
+            "which a table names on its first line."
         ) from None
 
 
