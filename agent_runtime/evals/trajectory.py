@@ -21,7 +21,7 @@ Json = dict[str, Any]
 def to_atif(
     messages: Iterable[Message], *, session: str, model: str, instructions: str = ""
 ) -> Json:
-    """Plain data for `json.dumps`. Texts are whole, and media are only counted."""
+    """Plain data for `json.dumps`. Texts are whole, but attachments are only mentioned."""
     messages = list(messages)
     steps = list(_steps(messages))
     if instructions or not steps:  # ATIF allows no empty trajectory.
@@ -57,10 +57,11 @@ def _steps(messages: list[Message]) -> Iterator[Json]:
 
 def _request(user: User) -> Json:
     media = f"\n[{len(user.media)} image(s) or sound(s)]" if user.media else ""
+    documents = "".join(f"\n[Attached: {document.name}]" for document in user.documents)
     return {
         "timestamp": _iso(user.time),
         "source": "system" if user.from_runtime else "user",
-        "message": user.text + media,
+        "message": user.text + media + documents,
     }
 
 

@@ -3,7 +3,7 @@ from datetime import datetime
 
 from agent_runtime import Agent, Conversation
 from agent_runtime.evals.trajectory import to_atif
-from agent_runtime.messages import Call, Image, Reply, Results, Usage, User
+from agent_runtime.messages import Call, Document, Image, Reply, Results, Usage, User
 from agent_runtime.testing import ScriptedModel
 
 
@@ -48,9 +48,10 @@ def test_an_empty_conversation_has_the_one_step_that_atif_requires():
 
 
 def test_the_runtime_is_not_taken_for_the_user():
-    steps = atif(User("Look.", media=(Image(b""),)), User("Again.", from_runtime=True))["steps"]
+    request = User("Look.", media=(Image(b""),), documents=(Document("a.txt", "A."),))
+    steps = atif(request, User("Again.", from_runtime=True))["steps"]
     assert [step["source"] for step in steps] == ["user", "system"]
-    assert "1 image" in steps[0]["message"]
+    assert "1 image" in steps[0]["message"] and "a.txt" in steps[0]["message"]
 
 
 def test_calls_without_results_and_results_without_a_reply_are_kept():
