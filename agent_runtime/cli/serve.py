@@ -5,11 +5,14 @@ import sys
 import threading
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from agent_runtime.cli.setup import agent_from
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.serve import serve_mcp
 from agent_runtime.serve.tokens import read_tokens, token_file
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
 
 
 def main(args: Namespace, terminal: Terminal) -> int:
@@ -19,7 +22,7 @@ def main(args: Namespace, terminal: Terminal) -> int:
         terminal.json({"url": url, "token_file": None if tokens else str(token_file())})
 
     serve_mcp(
-        lambda: agent_from(args),
+        lambda: _agent(args),
         http=args.http,
         port=args.port,
         tokens=tokens,
@@ -30,6 +33,12 @@ def main(args: Namespace, terminal: Terminal) -> int:
         sys.stderr.flush()
         os._exit(0)
     return 0
+
+
+def _agent(args: Namespace) -> "Agent":
+    from agent_runtime.cli.setup import agent_from  # The handshake does not wait for this import.
+
+    return agent_from(args)
 
 
 def _tokens(args: Namespace) -> list[str] | None:

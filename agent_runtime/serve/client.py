@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.errors import AgentRuntimeError, Overloaded
-from agent_runtime.portal import CLEANUP_SECONDS
+from agent_runtime.portal import CLEANUP_SECONDS, in_thread
 from agent_runtime.serve import limits
 from agent_runtime.serve.service import Service
 
@@ -70,7 +70,7 @@ class Client:
                 finally:
                     await self.service.agent.catalogue.end_session(conversation.session)
                 return
-            conversation = self._named(name)
+            conversation = await self._named(name)
             self._kept[name] = self._kept.pop(name, 0) + 1
             try:
                 await self._release_oldest()
@@ -88,7 +88,7 @@ class Client:
             "If this one had one before this request, its files and variables are gone."
         )
 
-    def _named(self, name: str) -> Conversation:
+    async def _named(self, name: str) -> Conversation:
         if name not in self._conversations:
             if len(self._conversations) >= limits.CONVERSATIONS_IN_MEMORY:
                 raise Overloaded(
@@ -96,7 +96,8 @@ class Client:
                     "is the limit. Continue one of them, give none, or restart the server."
                 )
             stored = self._open_stored
-            self._conversations[name] = stored(name) if stored else Conversation()
+            opened = await in_thread(lambda: stored(name)) if stored else Conversation()
+            self._conversations.setdefault(name, opened)
         return self._conversations[name]
 
     async def _release_oldest(self) -> None:

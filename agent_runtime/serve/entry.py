@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypedDict, Unpack
 
-from agent_runtime.agent import Agent
 from agent_runtime.errors import ConfigError
 from agent_runtime.portal import Portal
 from agent_runtime.serve.service import AgentSource, Service
 from agent_runtime.serve.tokens import checked, made_token
 
 DEFAULT_PORT = 8765
-_LAST_WORDS_SECONDS = 1.0
+_LAST_WORDS_SECONDS = 1.5
 
 
 class ServeOptions(TypedDict, total=False):
@@ -47,8 +46,6 @@ async def aserve_mcp(
     `agent` may be a function that makes one, which the handshake does not wait for. With `http`,
     each of `tokens` is a client, and `on_ready` gets the URL once the port is open.
     """
-    if not (isinstance(agent, Agent) or callable(agent)):
-        raise ConfigError(f"Give an Agent, or a function that makes one, not {agent!r:.80}.")
     service = Service(agent)
     # The transports load here, as the MCP library is slow to import.
     if http:

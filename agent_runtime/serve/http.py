@@ -128,6 +128,6 @@ def _listen(port: int) -> socket.socket:
 
 
 def _stored(token: str, name: str) -> Conversation:
-    from agent_runtime.context.store import Conversations
+    from agent_runtime.context.store import Conversations  # Not needed for the handshake.
 
     return Conversations(store_of(token)).open(name)

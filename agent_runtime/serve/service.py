@@ -3,37 +3,44 @@
 import asyncio
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias
 
-from agent_runtime.agent import Agent
 from agent_runtime.errors import ConfigError
 from agent_runtime.messages import Listing
 from agent_runtime.portal import in_thread
 from agent_runtime.tools.picker import Picker
 from agent_runtime.tools.tool import Tool
 
-AgentSource = Agent | Callable[[], Agent]
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
+
+AgentSource: TypeAlias = "Agent | Callable[[], Agent]"
 
 SMALL_CATALOGUE = 20
 FOUND = 8
 _FOUND_CHARACTERS = 60_000
+_HEAD_START_SECONDS = 0.25
 
 
 class Service:
     """Await `ready` before any other use."""
 
-    agent: Agent
+    agent: "Agent"
     _picker: Picker
 
     def __init__(self, source: AgentSource) -> None:
         self._source = source
-        self._started = asyncio.Event()
+        self._needed, self._started = asyncio.Event(), asyncio.Event()
 
     async def start(self) -> None:
         """Make the agent and open its tools. Its model loads at its first run."""
         source = self._source
-        agent = source if isinstance(source, Agent) else await in_thread(source)
+        agent = await self._make(source) if callable(source) else source
+        from agent_runtime.agent import Agent  # Not before the handshake, as it is slow to import.
+
         if not isinstance(agent, Agent):
-            raise ConfigError(f"The function must return an Agent, not {agent!r:.80}.")
+            raise ConfigError(f"Give an Agent, or a function that makes one, not {agent!r:.80}.")
         self.agent = agent
         self._picker = Picker(
             _characters, _FOUND_CHARACTERS, FOUND, strict=True, embedder=agent.embedder
@@ -42,6 +49,7 @@ class Service:
         self._started.set()
 
     async def ready(self) -> None:
+        self._needed.set()
         await self._started.wait()
 
     async def close(self) -> None:
@@ -59,6 +67,12 @@ class Service:
     async def search(self, query: str) -> list[Listing]:
         tools = self.agent.catalogue.tools()
         return await in_thread(lambda: self._search(tools, query))
+
+    async def _make(self, make: Callable[[], "Agent"]) -> "Agent":
+        # The handshake gets a head start, as a heavy import holds the interpreter's lock.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._needed.wait(), _HEAD_START_SECONDS)
+        return await in_thread(make)
 
     def _search(self, tools: dict[str, Tool], query: str) -> list[Listing]:
         if len(tools) <= SMALL_CATALOGUE:

@@ -1,17 +1,18 @@
 """The stdio transport: one client, and descriptors that only the protocol can reach."""
 
+import asyncio
 import json
 import os
 import re
-import threading
+import select
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, cast
 
+import anyio
 import mcp_types as types
 from mcp.server.stdio import stdio_server
 
-from agent_runtime.portal import in_thread
 from agent_runtime.serve import limits
 from agent_runtime.serve.client import Client
 from agent_runtime.serve.server import server_for
@@ -32,9 +33,10 @@ async def serve_stdio(service: Service) -> None:
     try:
         async with stdio_server(wire, wire) as (read, write):
             await server.run(read, write, server.create_initialization_options())
-    except* BrokenPipeError:
+    except* ConnectionError:
         pass  # The client has gone, which is how a session may end.
     finally:
+        wire.close()
         await client.close()
 
 
@@ -49,46 +51,59 @@ class _Wire:
     """Stands in for the library's two files, whose reads have no limit and cannot be cancelled.
 
     Descriptor 0 becomes empty and 1 becomes stderr for the rest of the process's life, because C
-    buffers and exit handlers write after the server has stopped.
+    buffers and exit handlers write after the server has stopped. The originals stay in blocking
+    mode, which a parent may share, so each is used only when ready, and for no more than it takes.
     """
 
     def __init__(self) -> None:
-        # Never closed, as a thread may still be blocked on one.
-        self._in = os.fdopen(os.dup(0), "rb", closefd=False)
-        self._out = os.dup(1)
-        self._writing = threading.Lock()
+        self._in, self._out = os.dup(0), os.dup(1)
+        self._writing = asyncio.Lock()
         os.dup2(2, 1)
         with Path(os.devnull).open("rb") as nothing:
             os.dup2(nothing.fileno(), 0)
 
+    def close(self) -> None:
+        os.close(self._in)
+        os.close(self._out)
+
     async def __aiter__(self) -> AsyncIterator[str]:
-        while line := await in_thread(self._read):
-            yield line.decode("utf-8-sig", errors="replace")
+        line, size = bytearray(), 0
+        async for piece in self._pieces():
+            line += piece
+            size += len(piece)
+            if size > limits.REQUEST_BYTES:
+                del line[_EDGE:-_EDGE]
+            if piece.endswith(b"\n"):
+                if size > limits.REQUEST_BYTES:
+                    await self.write(_too_large(bytes(line)))
+                elif line.strip():
+                    yield line.decode("utf-8-sig", errors="replace")
+                line, size = bytearray(), 0
 
     async def write(self, text: str) -> None:
-        await in_thread(lambda: self._write(text))
+        data = memoryview(text.encode())
+        async with self._writing:
+            while data:
+                if not select.select([], [self._out], [], 0)[1]:
+                    await anyio.wait_writable(self._out)
+                data = data[os.write(self._out, data[: select.PIPE_BUF]) :]
 
     async def flush(self) -> None:
         """Nothing is buffered."""
 
-    def _read(self) -> bytes:
+    async def _pieces(self) -> AsyncIterator[bytes]:
         while True:
-            line = self._in.readline(limits.REQUEST_BYTES + 1)
-            if len(line) <= limits.REQUEST_BYTES or line.endswith(b"\n"):
-                return line
-            self._refuse(line)
+            if not select.select([self._in], [], [], 0)[0]:
+                await anyio.wait_readable(self._in)
+            if not (chunk := os.read(self._in, 1 << 16)):
+                break
+            for piece in chunk.splitlines(keepends=True):
+                yield piece
+        yield b"\n"
 
-    def _refuse(self, start: bytes) -> None:
-        end = start[-_EDGE:]
-        while not end.endswith(b"\n") and (more := self._in.readline(1 << 20)):
-            end = (end + more)[-_EDGE:]
-        message = f"The request is too large. The limit is {limits.REQUEST_BYTES:,} bytes."
-        error = {"code": types.INVALID_REQUEST, "message": message}
-        reply = {"jsonrpc": "2.0", "id": request_id(start[:_EDGE], end), "error": error}
-        self._write(json.dumps(reply) + "\n")
 
-    def _write(self, text: str) -> None:
-        data = memoryview(text.encode())
-        with self._writing:
-            while data:
-                data = data[os.write(self._out, data) :]
+def _too_large(ends: bytes) -> str:
+    message = f"The request is too large. The limit is {limits.REQUEST_BYTES:,} bytes."
+    error = {"code": types.INVALID_REQUEST, "message": message}
+    id = request_id(ends[:_EDGE], ends[-_EDGE:])
+    return json.dumps({"jsonrpc": "2.0", "id": id, "error": error}) + "\n"

@@ -25,7 +25,7 @@ def digest(token: str) -> str:
 
 
 def store_of(token: str) -> Path:
-    return state_dir("serve") / f"{digest(token)}.sqlite"
+    return state_dir("serve") / f"{digest(token)}.db"
 
 
 def checked(tokens: Sequence[str]) -> list[str]:

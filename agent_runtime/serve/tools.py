@@ -53,7 +53,7 @@ class RunAgent(Request):
             assert isinstance(event, Done)
             result = event.result
             while result.pending and exchange.can_ask:
-                result = await agent.aresume(result, await exchange.ask(result.pending))
+                result = await agent.aresume(conversation, await exchange.ask(result.pending))
         return results.of_run(result, client.take_notice(self.conversation))
 
 

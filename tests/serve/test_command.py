@@ -127,6 +127,8 @@ def test_stdio_answers_before_the_tools_load_and_carries_only_protocol(tmp_path)
         3, "tools/call", {"name": "call_tools", "arguments": batch(("noisy", {}))}
     )
     assert reply["result"]["structuredContent"]["calls"][0]["output"] == "read ''"
+    long = {"name": "call_tools", "arguments": batch(("é" * 1000, {}), *[("é" * 999, {})] * 31)}
+    assert len(server.request(4, "tools/call", long)["result"]["structuredContent"]["calls"]) == 32
     out, err = server.process.communicate(timeout=30)
     assert (out, server.process.returncode) == (b"", 0)
     assert err.count(b"noise") == 5 and b"Traceback" not in err

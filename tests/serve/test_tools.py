@@ -126,13 +126,14 @@ async def test_progress_goes_on_until_the_client_cancels(name, mode, monkeypatch
         reports.append((progress, message))
 
     arguments = {"prompt": '[["linger", {}]]'} if name == "run_agent" else batch(("linger", {}))
+    arguments["conversation"] = "c"
     async with served(Agent(Obedient(), [linger])) as url, connect(url, mode=mode) as client:
         request = asyncio.create_task(client.call_tool(name, arguments, progress_callback=note))
         await until(lambda: [message for _, message in reports].count("Calling linger") > 2)
         request.cancel()
         await until(lambda: ended)
         assert [count for count, _ in reports] == list(range(1, len(reports) + 1))
-        assert await ask(client, "next") == "next"
+        assert (await ask(client, "next", conversation="c")).endswith("next")
 
 
 @both_eras
@@ -146,7 +147,7 @@ async def test_the_user_decides_each_call_and_none_runs_twice(mode):
         served(Agent(Obedient(), tools)) as url,
         connect(url, mode=mode, elicitation_callback=reply) as client,
     ):
-        for outcomes in (gateway(client, *calls), ask(client, calls)):
+        for outcomes in (gateway(client, *calls), ask(client, calls, conversation="c")):
             assert "did not approve" in str(await outcomes)
             assert [d for d in done if d != "log"] == disks and done.count("log") == 1
             assert len(asked) == 13 and "Run 'wipe' with {'disk': 'keep\\u202e\\n'}?" in asked
@@ -160,7 +161,8 @@ async def test_nothing_but_the_users_yes_approves(mode):
     async with served(Agent(Obedient(), [guarded(done)])) as url:
         async with connect(url, mode=mode) as client:
             assert "cannot ask" in (await gateway(client, call))[0]
-            assert "cannot ask" in await ask(client, [call])
+            assert "cannot ask" in await ask(client, [call], conversation="c")
+            assert (await ask(client, "next", conversation="c")).endswith("next")
             extra = await client.call_tool("call_tools", batch(call, approve=True))
             assert extra.is_error and "approve: Extra inputs" in extra.content[0].text
         for reply in (replying(lambda _: True, action="decline"), replying(lambda _: "yes")):
