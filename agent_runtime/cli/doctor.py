@@ -1,5 +1,6 @@
 """`agent-runtime doctor`."""
 
+import asyncio
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from agent_runtime.cli.setup import model_from
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.errors import AgentRuntimeError, SandboxError
+from agent_runtime.messages import Listing, Prompt, User
+from agent_runtime.models.model import Rules
+from agent_runtime.models.server.model import ServerModel
 from agent_runtime.sandbox import Sandbox, diagnose
 from agent_runtime.tools.catalogue import Catalogue, ToolLike
 from agent_runtime.tools.mcp import MCP
@@ -68,9 +72,26 @@ def _model(args: Namespace) -> list[Check]:
         model = model_from(args)
     except AgentRuntimeError as error:
         return [Check("model", False, str(error))]
+    if isinstance(model, ServerModel):
+        return [Check("model", True, _served(model)), _check("server", partial(_answers, model))]
     device = model.engine.runner.network.device
     kernel = f"{model.kernel} on {device}, which agrees with the stock model"
     if device.type == "cpu" and args.quantize != "none" and model.kernel not in ("int8", "int4"):
         kernel += ". It is not the fastest: int8 needs x86-64 with VNNI, and torch with oneDNN"
     described = f"{model.dialect.name} dialect, context of {model.context_limit:,} tokens"
     return [Check("model", True, described), Check("kernel", True, kernel)]
+
+
+def _served(model: ServerModel) -> str:
+    kind = "an OpenAI-compatible server" if model.server.kind == "other" else model.server.kind
+    calls = f"{model.dialect.name} dialect" if model.dialect else "the server's own tool calls"
+    reads = ", ".join(["text", *sorted(model.takes)])
+    return f"{model.name} on {kind}, {calls}, context of {model.context_limit:,} tokens, {reads}"
+
+
+def _answers(model: ServerModel) -> str:
+    """A server may list its models with no key, or be started with no support for tools."""
+    tools = (Listing("ping", "Check the line.", {"type": "object", "properties": {}}),)
+    prompt = Prompt("", tools, (User("Hello."),))
+    asyncio.run(model.generate(prompt, Rules(tools, max_tokens=1), lambda _: None))
+    return f"{model.url} answers a request with tools"

@@ -1,17 +1,19 @@
 """Turns the shared flags into tools, a model and an agent."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_runtime.agent import Agent
 from agent_runtime.cli.tool_files import load_tools
-from agent_runtime.models.load import load_model
+from agent_runtime.models.load import is_url, load_model
 from agent_runtime.tools.executor import Approver
 from agent_runtime.tools.mcp import MCP
 
 if TYPE_CHECKING:
     from agent_runtime.models.local import LocalModel
+    from agent_runtime.models.server.model import ServerModel
 
 
 def agent_from(args: Namespace, ask: Approver | None = None) -> Agent:
@@ -39,9 +41,11 @@ def tools_from(args: Namespace) -> list[Any]:
     return tools
 
 
-def model_from(args: Namespace) -> "LocalModel":
+def model_from(args: Namespace) -> "LocalModel | ServerModel":
     return load_model(
         args.model,
+        api_key=os.environ.get("AGENT_RUNTIME_API_KEY") if is_url(args.model) else None,
+        served_name=args.served_name,
         device=args.device,
         quantize=None if args.quantize == "none" else args.quantize,
         dialect=args.dialect,

@@ -1,16 +1,19 @@
 """`load_model`."""
 
+import inspect
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from agent_runtime.engine.options import EngineOptions
 from agent_runtime.errors import AgentRuntimeError, ConfigError, ModelError
 from agent_runtime.messages import ToolSpec
 from agent_runtime.models.hub import find_model
+from agent_runtime.models.server.options import ServerOptions, SharedOptions
 from agent_runtime.portal import on_own_thread
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ log = logging.getLogger("agent_runtime")
 
 DEFAULT_MODEL = "Qwen/Qwen3.5-2B"
 Name = str | os.PathLike[str]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _PROBE = (
     "Oslo is the capital of Norway, and Lima is the capital of Peru. In January, Lima is much "
@@ -27,66 +32,75 @@ _PROBE = (
 )
 
 
-def load_model(
-    name: Name | None = None,
-    *,
-    device: str | None = None,
-    quantize: str | None = "auto",
-    dialect: str | None = None,
-    temperature: float = 0.0,
-    seed: int | None = None,
-    drafts: bool = True,
-    prefix_cache: bool = True,
-    think: bool = False,
-    draft_model: Name | Mapping[str, Name] | None = None,
-    cache_bytes: int | None = None,
-    cache_ram_bytes: int = EngineOptions.cache_ram_bytes,
-    cache_disk_bytes: int = EngineOptions.cache_disk_bytes,
-    first_token_seconds: float = EngineOptions.first_token_seconds,
-    between_tokens_seconds: float = EngineOptions.between_tokens_seconds,
-    max_queue: int = EngineOptions.max_queue,
-) -> "LocalModel":
-    """Load a Hugging Face id or a folder. One loaded model serves many agents and threads.
+@dataclass(frozen=True)
+class _Named:
+    name: Name | None = None
 
-    `docs/engine.md` describes the options.
+
+@dataclass(frozen=True, kw_only=True)
+class _LocalOptions(EngineOptions, SharedOptions):
+    draft_model: Name | Mapping[str, Name] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Options(_LocalOptions, ServerOptions, _Named):
+    """The parameters of `load_model`. Those of the last base come first."""
+
+    def __post_init__(self) -> None:
+        EngineOptions.__post_init__(self)
+        ServerOptions.__post_init__(self)
+
+    def allow_only(self, group: type[SharedOptions], reason: str) -> None:
+        allowed = {field.name for field in fields(group)}
+        for field in fields(self):
+            if field.name not in allowed and getattr(self, field.name) != field.default:
+                raise ConfigError(f"{field.name} {reason}. Leave it out.")
+
+
+def _taking(options: Callable[P, _Options]) -> Callable[[Callable[..., T]], Callable[P, T]]:
+    """Shows the fields of `options` as a function's parameters, to type checkers and to `help`."""
+
+    def decorate(function: Callable[..., T]) -> Callable[P, T]:
+        name, *rest = inspect.signature(options).parameters.values()
+        keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in rest]
+        vars(function)["__signature__"] = inspect.Signature([name, *keywords])
+        return function
+
+    return decorate
+
+
+@_taking(_Options)
+def load_model(name: Name | None = None, **given: Any) -> "LocalModel | Any":
+    """Load a Hugging Face id, a folder or a server's URL, for any number of agents and threads.
+
+    A URL gives a `ServerModel`. No type tells it from an id, hence the `Any`.
+    `docs/engine.md` and `docs/servers.md` describe the options.
     """
-    options = EngineOptions(
-        device=device,
-        quantize=quantize,
-        temperature=temperature,
-        seed=seed,
-        drafts=drafts,
-        prefix_cache=prefix_cache,
-        cache_bytes=cache_bytes,
-        cache_ram_bytes=cache_ram_bytes,
-        cache_disk_bytes=cache_disk_bytes,
-        first_token_seconds=first_token_seconds,
-        between_tokens_seconds=between_tokens_seconds,
-        max_queue=max_queue,
-    )
-    if not isinstance(draft_model, Mapping):
-        draft_model = dict.fromkeys(("code", "prose"), draft_model) if draft_model else {}
-    if not draft_model.keys() <= {"code", "prose"}:
-        raise ConfigError("draft_model is a name, or a dict with the keys 'code' and 'prose'.")
-    chosen = _chosen(name)
-    folder = find_model(chosen)
-    draft_folders = {kind: find_model(os.fspath(draft)) for kind, draft in draft_model.items()}
-    log.info("Loading %s", chosen)
-    try:
-        # torch's worker threads end with the thread that used them. Idle ones slow the engine's.
-        return on_own_thread(lambda: _load(folder, draft_folders, dialect, think, options)).result()
-    except AgentRuntimeError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().split("\n")[0][:300]
-        raise ModelError(
-            f"Cannot load {chosen}: {cause} Check that its files are whole."
-        ) from error
+    if unknown := given.keys() - {field.name for field in fields(_Options)}:
+        raise TypeError(f"load_model has no option {unknown.pop()!r}.")
+    options, chosen = _Options(**given), _chosen(name)
+    if is_url(chosen):
+        from agent_runtime.models.server.model import ServerModel
+
+        options.allow_only(ServerOptions, reason="is for a local model, and not for a server")
+        return ServerModel(chosen, options)
+    options.allow_only(_LocalOptions, reason="is for a server, and the model is not a URL")
+    return _load_local(chosen, options)
+
+
+def is_url(name: Name | None) -> bool:
+    """Whether that model, or the default one, is on a server."""
+    return "://" in _chosen(name)
 
 
 def tool_counter(name: Name | None, dialect: str | None) -> Callable[[ToolSpec], int]:
-    """Counts a tool's prompt tokens for a model, with no need of its weights."""
+    """Counts a tool's prompt tokens for a model, with no need of its weights or its server."""
     from agent_runtime.models.dialects import pick_dialect
+
+    if is_url(name):
+        from agent_runtime.models.server.counting import estimate
+
+        return lambda tool: estimate(pick_dialect(dialect, "").write_tool(tool))
     from agent_runtime.models.transcript import Transcript
     from agent_runtime.models.vocabulary import Vocabulary
 
@@ -100,9 +114,26 @@ def _chosen(name: Name | None) -> str:
     return os.fspath(name or os.environ.get("AGENT_RUNTIME_MODEL") or DEFAULT_MODEL)
 
 
-def _load(
-    folder: Path, drafts: dict[str, Path], dialect: str | None, think: bool, options: EngineOptions
-) -> "LocalModel":
+def _load_local(name: str, options: _Options) -> "LocalModel":
+    drafts = options.draft_model
+    if not isinstance(drafts, Mapping):
+        drafts = dict.fromkeys(("code", "prose"), drafts) if drafts else {}
+    if not drafts.keys() <= {"code", "prose"}:
+        raise ConfigError("draft_model is a name, or a dict with the keys 'code' and 'prose'.")
+    folder = find_model(name)
+    draft_folders = {kind: find_model(os.fspath(draft)) for kind, draft in drafts.items()}
+    log.info("Loading %s", name)
+    try:
+        # torch's worker threads end with the thread that used them. Idle ones slow the engine's.
+        return on_own_thread(lambda: _load(name, folder, draft_folders, options)).result()
+    except AgentRuntimeError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().split("\n")[0][:300]
+        raise ModelError(f"Cannot load {name}: {cause} Check that its files are whole.") from error
+
+
+def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -> "LocalModel":
     from agent_runtime.engine.build import build_engine
     from agent_runtime.models.dialects import pick_dialect
     from agent_runtime.models.local import LocalModel
@@ -110,7 +141,7 @@ def _load(
 
     with _quiet_transformers():
         vocabulary = Vocabulary(folder)
-        chosen = pick_dialect(dialect, vocabulary.template)
+        dialect = pick_dialect(options.dialect, vocabulary.template)
         for draft in set(drafts.values()):
             if Vocabulary(draft).id != vocabulary.id:
                 raise ConfigError(
@@ -120,7 +151,9 @@ def _load(
         start = vocabulary.encode(vocabulary.render([{"role": "user", "content": "."}]))[:1]
         probe = (start + vocabulary.encode(_PROBE))[:64]
         engine = build_engine(folder, drafts, vocabulary.guide, probe, options)
-    return LocalModel(engine, vocabulary, chosen, think=think)
+    return LocalModel(
+        engine, vocabulary, dialect, think=options.think, name=name, prices=options.prices
+    )
 
 
 @contextmanager

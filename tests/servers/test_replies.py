@@ -1,0 +1,197 @@
+import json
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_runtime import Agent, Call, ContextOverflow, ModelError, Overloaded, load_model
+from agent_runtime.events import Text
+from agent_runtime.models.dialects import DIALECTS
+from agent_runtime.models.model import Rules
+from agent_runtime.models.prices import Prices
+from agent_runtime.models.server.reply import MALFORMED, Incoming
+from tests.servers.support import (
+    KINDS,
+    WEATHER,
+    Status,
+    ask,
+    call_chunks,
+    chunk,
+    ending,
+    pairs,
+    says,
+)
+
+OSLO, LIMA = '{"city": "Oslo"}', '{"city": "Lima"}'
+
+
+def run(url, **options):
+    """The result, and the cities that the tool ran for."""
+    ran = []
+
+    def weather(city: str = "nowhere") -> str:
+        """The weather in a city."""
+        ran.append(city)
+        return "Sunny"
+
+    with Agent(load_model(url), [weather], **options) as agent:
+        return agent.run("Oslo and Lima?"), sorted(ran)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_call_starts_while_the_server_still_writes(mock, kind):
+    started, waited = threading.Event(), []
+
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        started.set()
+        return f"Sunny in {city}"
+
+    calls = [
+        *call_chunks(kind, 0, "weather", OSLO),
+        lambda: waited.append(started.wait(10)),
+        *call_chunks(kind, 1, "weather", LIMA),
+    ]
+    server = mock(kind, [*calls, *ending("tool_calls")], says("Both ", "sunny.", cached_tokens=60))
+    with Agent(load_model(server.url, prices=Prices(1e6, 2e6, 0)), [weather]) as agent:
+        result = agent.run("Oslo and Lima?")
+    assert (waited, result.output) == ([True], "Both sunny.")
+    assert (result.usage.cached_tokens, result.usage.cost) == (60, 200 - 60 + 2 * 14)
+    _, asked, *results = server.sent()[1]["messages"]
+    assert [call["id"] for call in asked["tool_calls"]] == [r["tool_call_id"] for r in results]
+    assert [r["content"] for r in results] == ["Sunny in Oslo", "Sunny in Lima"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("weather", '{"city": "Li'),
+        ("weather", "{city: Lima}"),
+        ("weather", '["Lima"]'),
+        ("weather", '{"city": NaN}'),
+        ("weather", '{"city": 7}'),
+        ("unknown", LIMA),
+    ],
+)
+def test_a_bad_call_is_reported_and_does_not_run(mock, name, arguments):
+    calls = [*call_chunks("vLLM", 0, name, arguments), *call_chunks("vLLM", 1, "weather", OSLO)]
+    result, ran = run(mock("vLLM", [*calls, *ending("tool_calls")], says("Done.")).url)
+    assert ran == ["Oslo"]
+    assert [bool(call.error) for call in result.calls] == [True, False]
+
+
+def test_a_call_that_the_server_left_as_text_is_reported(mock):
+    result, ran = run(mock("vLLM", says("<tool_call>{oops"), says("Done.")).url)
+    assert (ran, [call.name for call in result.calls]) == ([], [MALFORMED])
+
+
+def test_more_arguments_for_a_started_call_are_reported(mock):
+    more = chunk(tool_calls=[{"index": 0, "function": {"arguments": LIMA}}])
+    reply = [*call_chunks("vLLM", 0, "weather", OSLO), more, *ending("tool_calls")]
+    result, ran = run(mock("vLLM", reply).url, max_steps=1)
+    assert (ran, result.calls[1].arguments) == (["Oslo"], {"text": LIMA})
+
+
+@pytest.mark.parametrize(
+    ("end", "expected"), [("tool_calls", ["nowhere"]), ("length", []), (0, [])]
+)
+def test_empty_arguments_count_only_in_a_whole_reply(mock, end, expected):
+    reply = [*call_chunks("SGLang", 0, "weather", ""), *(ending(end) if end else [])]
+    assert run(mock("SGLang", reply, says("Done.")).url, max_steps=1)[1] == expected
+
+
+@pytest.mark.parametrize("after", [[], [{"error": {"message": "Engine died", "code": 500}}]])
+def test_a_turn_that_breaks_after_a_call_is_not_asked_for_again(mock, after):
+    calls = [*call_chunks("vLLM", 0, "weather", OSLO), *call_chunks("vLLM", 1, "weather", '{"ci')]
+    server = mock("vLLM", [*calls, *after], says("Done."))
+    result, ran = run(server.url)
+    assert (ran, [call.name for call in result.calls]) == (["Oslo"], ["weather", MALFORMED])
+    assert server.sent()[1]["messages"][-2]["content"] == "Sunny"
+    assert result.usage.input_tokens > 100  # The lost usage is estimated.
+
+
+def test_calls_past_the_limit_do_not_run(mock, caplog):
+    calls = [
+        c for n in range(40) for c in call_chunks("Ollama", n, "weather", f'{{"city": "{n}"}}')
+    ]
+    result, ran = run(mock("Ollama", [*calls, *ending("tool_calls")]).url, max_steps=1)
+    assert len(ran) == len(result.calls) == 32
+    assert "past the limit of 32" in caplog.text
+
+
+def test_failures_before_any_output_are_retried(mock):
+    busy = Status(429, {"error": {"message": "Busy"}}, {"Retry-After": "0"})
+    heard = []
+    ask(load_model(mock("vLLM", busy, Status(503), [chunk()], says("Hi.")).url), heard=heard)
+    assert heard == [Text("Hi.")]
+
+
+@pytest.mark.parametrize(
+    ("replies", "error"),
+    [
+        ([Status(503)] * 4, Overloaded),
+        ([Status(429, headers={"Retry-After": "3600"})], Overloaded),
+        ([[chunk(content="Half")]], Overloaded),
+        ([Status(400, {"error": {"message": "Bad"}})], ModelError),
+        ([Status(200, "<html>")], ModelError),
+        ([["not json"]], ModelError),
+    ],
+)
+def test_retries_end(mock, replies, error):
+    server = mock("vLLM", *replies)
+    with pytest.raises(ModelError, match=server.url) as raised:
+        ask(load_model(server.url))
+    assert isinstance(raised.value, Overloaded) == (error is Overloaded)
+    assert len(server.sent()) == len(replies)
+
+
+def test_a_silent_server_times_out(mock):
+    done = threading.Event()
+    model = load_model(mock("other", [lambda: done.wait(10)]).url)
+    model._connection._timeout = 0.05
+    with pytest.raises(Overloaded, match="raise timeout"):
+        ask(model)
+    done.set()
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Status(400, {"error": {"message": "This model's maximum context length is 8192 tokens."}}),
+        Status(400, {"object": "error", "message": "The input is longer than the model's context"}),
+        [{"error": {"message": "count exceeds the model's maximum context length.", "code": 400}}],
+        Status(400, {"error": {"message": "the prompt is longer than the context length"}}),
+    ],
+)
+def test_an_overflow_is_known(mock, reply):
+    with pytest.raises(ContextOverflow):
+        ask(load_model(mock("other", reply).url))
+
+
+def read(text, size):
+    reply = Incoming(DIALECTS["generic"], Rules((WEATHER,)), lambda _: None, hold_text=False)
+    for at in range(0, len(text), size):
+        reply.write(text[at : at + size])
+    reply.reason = "stop"
+    reply.finish()
+    return reply
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\u2060")), max_size=3),
+    st.integers(1, 9),
+)
+def test_written_calls_are_read_however_they_are_split(cities, size):
+    calls = [("weather", {"city": city}) for city in cities]
+    reply = read("Looking. " + DIALECTS["generic"].write_calls(calls), size)
+    assert (reply.text, pairs(reply.calls)) == ("Looking. ", calls)
+
+
+@pytest.mark.parametrize(
+    "bad", ['{"name": "weather"}', '{"name": "weather", "arguments": "x"}', '{"name": ', "{'a': 1}"]
+)
+def test_a_written_call_with_no_grammar_may_be_malformed(bad):
+    good = {"name": "weather", "arguments": {"city": "Oslo"}}
+    first, second = read(f"<tool_call>[{json.dumps(good)}, {bad}]</tool_call>", 3).calls
+    assert (first, second.name) == (Call(**good), MALFORMED)
