@@ -43,8 +43,8 @@ def of_run(result: Result, notice: str | None) -> types.CallToolResult:
     return _result(data, text, calls=result.calls, notice=notice, failed=failed)
 
 
-def of_error(error: AgentRuntimeError) -> types.CallToolResult:
-    text = f"{error}{_made(getattr(error, 'calls', ()))}"
+def of_error(error: AgentRuntimeError, calls: Sequence[Call] = ()) -> types.CallToolResult:
+    text = f"{error}{_made(getattr(error, 'calls', calls))}"
     return types.CallToolResult(content=[types.TextContent(text=encodable(text))], is_error=True)
 
 

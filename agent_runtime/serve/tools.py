@@ -8,13 +8,14 @@ from typing import Annotated, Any
 import mcp_types as types
 from pydantic import BaseModel, ConfigDict, Field
 
+from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import Done
 from agent_runtime.messages import Call
 from agent_runtime.models.model import MAX_CALLS
 from agent_runtime.serve import results
 from agent_runtime.serve.client import Client
 from agent_runtime.serve.exchange import Exchange
-from agent_runtime.tools.executor import Approver, Executor
+from agent_runtime.tools.executor import WAITING, Approver, Executor
 from agent_runtime.tools.schema import argument_fault
 from agent_runtime.tools.tool import CallScope
 
@@ -53,7 +54,11 @@ class RunAgent(Request):
             assert isinstance(event, Done)
             result = event.result
             while result.pending and exchange.can_ask:
-                result = await agent.aresume(conversation, await exchange.ask(result.pending))
+                try:
+                    decisions = await exchange.ask(result.pending)
+                except AgentRuntimeError as error:
+                    return results.of_error(error, [c for c in result.calls if c.error != WAITING])
+                result = await agent.aresume(conversation, decisions)
         return results.of_run(result, client.take_notice(self.conversation))
 
 

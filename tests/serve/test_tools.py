@@ -171,6 +171,17 @@ async def test_nothing_but_the_users_yes_approves(mode):
     assert not done
 
 
+async def test_a_question_left_open_stops_the_run_and_tells_what_ran(monkeypatch):
+    monkeypatch.setattr(limits, "APPROVAL_SECONDS", 0.05)
+    done = []
+    async with (
+        served(Agent(Obedient(), [add, guarded(done)])) as url,
+        connect(url, mode="legacy", elicitation_callback=lambda *_: asyncio.sleep(60)) as client,
+    ):
+        text = await ask(client, [("add", {"a": 20, "b": 22}), ("wipe", {"disk": "x"})])
+    assert "no reply came" in text and '"42"' in text and not done
+
+
 async def test_the_agents_own_approver_has_the_only_say():
     done, asked = [], []
     agent = Agent(Obedient(), [guarded(done)], approve=lambda call: call.arguments["disk"] == "a")
