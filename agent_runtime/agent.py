@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, Literal, Self, Unpack
 
 from agent_runtime import traces
-from agent_runtime.budget import Budget, Meter
+from agent_runtime.budget import Budget, Meter, Spent
+from agent_runtime.context.breakdown import breakdown
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.frame import Frame, hard_cap
 from agent_runtime.context.store import Conversations
@@ -16,7 +17,7 @@ from agent_runtime.errors import ConfigError
 from agent_runtime.events import Emit, Event, Notice
 from agent_runtime.loop import Run
 from agent_runtime.messages import Prompt, Result, User
-from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Rules
+from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Priority, Rules
 from agent_runtime.output import output_for
 from agent_runtime.portal import Portal, in_thread
 from agent_runtime.resources import ModelSource, Resources
@@ -109,6 +110,14 @@ class Agent:
         conversation = self._sessions.paused(stopped) or stopped.conversation
         return await self._sit(conversation, Resume(stopped, decisions, context), _ignore)
 
+    def context_use(self, conversation: Conversation | str) -> dict[str, int]:
+        """The tokens in a conversation's prompt by kind, and those of the budget that are free."""
+        if isinstance(conversation, str):
+            conversation = Conversations().find(conversation)
+        model = self._portal.run(self._resources.open())
+        frame = self._frame(Meter(model, self._budget, Spent()), "interactive", _ignore)
+        return breakdown(conversation, frame)
+
     def pin(self, document: str = "", *, ttl: float = 3600) -> str:
         return self._portal.run(self.apin(document, ttl=ttl))
 
@@ -183,7 +192,7 @@ class Agent:
             self._offer(model, progress.allow),
             Meter(model, self._budget, progress.spent),
         )
-        frame = Frame(meter, self.instructions, self._prompt_tokens(model), progress.priority, emit)
+        frame = self._frame(meter, progress.priority, emit)
         return Run(
             conversation,
             progress,
@@ -196,6 +205,9 @@ class Agent:
             self._max_steps,
             emit,
         )
+
+    def _frame(self, meter: Meter, priority: Priority, emit: Emit) -> Frame:
+        return Frame(meter, self.instructions, self._prompt_tokens(meter.model), priority, emit)
 
     def _prompt_tokens(self, model: Model) -> int:
         return min(self._context_tokens or model.context_tokens, hard_cap(model))

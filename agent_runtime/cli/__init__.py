@@ -14,7 +14,7 @@ NO_ANSWER, NO_SANDBOX, INTERRUPTED = 3, 4, 130
 
 def main() -> None:
     args = build_parser().parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         from agent_runtime.cli.terminal import Terminal
 
@@ -34,3 +34,8 @@ def main() -> None:
             sys.stdout.close()
         status = 1
     sys.exit(status)
+
+
+def _terminate(number: int, _: object) -> None:
+    """As Ctrl-C, but with an argument, by which `chat` knows to leave and not only to stop."""
+    raise KeyboardInterrupt(number)

@@ -4,13 +4,14 @@ import mimetypes
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Generator
 from contextlib import closing
 
 from agent_runtime.cli import NO_ANSWER
 from agent_runtime.cli.setup import agent_from
-from agent_runtime.cli.terminal import Terminal, describe
+from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import ConfigError
-from agent_runtime.events import Done
+from agent_runtime.events import Done, Event
 from agent_runtime.files import Files
 from agent_runtime.messages import Result
 
@@ -19,14 +20,25 @@ def main(args: Namespace, terminal: Terminal) -> int:
     prompt = _read_stdin() if args.prompt == "-" else args.prompt
     ask = terminal.confirm if sys.stdin and sys.stdin.isatty() else None
     agent = agent_from(args, ask)
-    events = agent.stream(prompt)  # It checks the prompt before the model loads.
-    with agent, closing(events):
-        started = time.monotonic()
+    # It checks the request before the model loads.
+    events = agent.stream(prompt, attachments=args.attach, conversation=args.conversation)
+    with agent:
+        result, seconds = follow(events, terminal)
+    return report(result, seconds, args.save_files, terminal)
+
+
+def follow(events: Generator[Event], terminal: Terminal) -> tuple[Result, float]:
+    """Show a run as it goes. Returns its result and its seconds."""
+    started = time.monotonic()
+    with closing(events), terminal.showing():
         for event in events:
             terminal.show(event)
-        seconds = time.monotonic() - started
     assert isinstance(event, Done)
-    result, usage = event.result, event.result.usage
+    return event.result, time.monotonic() - started
+
+
+def report(result: Result, seconds: float, folder: str | None, terminal: Terminal) -> int:
+    usage = result.usage
     if terminal.as_json:
         terminal.json(result)
     elif result.output is not None:
@@ -36,10 +48,10 @@ def main(args: Namespace, terminal: Terminal) -> int:
         f"({usage.cached_tokens:,} cached), {usage.output_tokens:,} out, "
         f"{usage.forward_passes} passes"
     )
-    _save_files(result, args.save_files, terminal)
+    _save_files(result, folder, terminal)
     for call in result.pending:
         terminal.note(
-            f"{describe(call)} needs approval. Run in a terminal, or add --yes.", "yellow"
+            f"{call.signature} needs approval. Run in a terminal, or add --yes.", "yellow"
         )
     if result.stop_reason != "answer":
         terminal.note(f"Stopped with no answer: {result.stop_reason}.", "yellow")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_runtime.agent import Agent
+from agent_runtime.budget import Budget
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.models.load import is_url, load_model
 from agent_runtime.tools.executor import Approver
@@ -27,6 +28,7 @@ def agent_from(args: Namespace, ask: Approver | None = None) -> Agent:
         max_tools=args.max_tools,
         embedder=args.embedder,
         context_tokens=args.context_tokens,
+        budget=Budget(tokens=args.budget_tokens, seconds=args.budget_seconds),
         approve=(lambda call: True) if args.yes else ask,
     )
 

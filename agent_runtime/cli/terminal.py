@@ -7,8 +7,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Self, TextIO
 
 from rich.console import Console
@@ -23,11 +23,6 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def describe(call: Call) -> str:
-    arguments = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
-    return f"{call.name}({', '.join(arguments)})"
 
 
 def _brief(text: str, most: int = 100) -> str:
@@ -64,6 +59,16 @@ class Terminal(logging.Handler):
             self._end_line()
             self._console.print(Styled(harmless(text), style))
 
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """Around one run's events, however it ends."""
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._still()
+                self._running.clear()
+
     def show(self, event: events.Event) -> None:
         with self._lock:
             match event:
@@ -76,12 +81,12 @@ class Terminal(logging.Handler):
                     self._progress(self._reading)
                 case events.CallStart(call):
                     self._running[call.id], self._reading = (call, time.monotonic()), ""
-                    self._progress(f"start  {_brief(describe(call))}")
+                    self._progress(f"start  {_brief(call.signature)}")
                 case events.CallEnd(call):
                     del self._running[call.id]
                     state, style = ("done  ", "green") if call.error is None else ("failed", "red")
                     outcome = (
-                        f"{_brief(describe(call))} in {call.seconds:.2f} s: {_brief(call.report)}"
+                        f"{_brief(call.signature)} in {call.seconds:.2f} s: {_brief(call.report)}"
                     )
                     self.note(f"{state} {outcome}", style)
                 case events.Notice(text):
@@ -92,7 +97,7 @@ class Terminal(logging.Handler):
         with self._lock:
             self._still()
             self._end_line()
-            print(f"Run {harmless(describe(call))}? [y/N] ", end="", file=sys.stderr, flush=True)
+            print(f"Run {harmless(call.signature)}? [y/N] ", end="", file=sys.stderr, flush=True)
             return os.read(0, 4096).strip().lower() in (b"y", b"yes")
 
     def answer(self, text: str) -> None:
@@ -125,7 +130,7 @@ class Terminal(logging.Handler):
         now = time.monotonic()
         running = list(self._running.values())
         lines = [
-            f"running {now - since:.1f} s  {_brief(describe(call))}" for call, since in running
+            f"running {now - since:.1f} s  {_brief(call.signature)}" for call, since in running
         ]
         return Styled(harmless("\n".join(lines) or self._reading), "dim")
 

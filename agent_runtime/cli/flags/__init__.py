@@ -15,10 +15,10 @@ def build_parser() -> ArgumentParser:
 
     run = _command(commands, "run", "Give the agent a task, and print its answer.")
     run.add_argument("prompt", help="the task, or - to read it from stdin")
-    run.add_argument("--save-files", metavar="FOLDER", help="save the files and images it made")
-    add_tools(run)
-    add_agent(run)
-
+    _add_talk(run)
+    chat = _command(commands, "chat", "Talk with the agent, in a stored conversation.")
+    _add_talk(chat).add_argument("--resume", action="store_true", help="the latest conversation")
+    _add_conversations(commands)
     serve.add(_command(commands, "serve", "Serve the agent and its tools as an MCP server."))
 
     tools = _command(commands, "tools", "List or search the tools, with their prompt tokens.")
@@ -31,6 +31,29 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def _add_talk(parser: ArgumentParser) -> Any:
+    """Returns the group of flags that choose the conversation."""
+    add = parser.add_argument
+    add("--attach", action="append", default=[], metavar="PATH", help="a file or a folder")
+    add("--save-files", metavar="FOLDER", help="save the files and images that a run makes")
+    add_tools(parser)
+    add_agent(parser)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--conversation", metavar="ID", help="start or continue a stored one")
+    return choice
+
+
+def _add_conversations(commands: Any) -> None:
+    summary = "List stored conversations, export one as JSON, view it as HTML, or delete it."
+    parser = commands.add_parser("conversations", help=summary, description=summary)
+    parser.set_defaults(module="conversations")
+    actions = ["list", "export", "view", "delete"]
+    parser.add_argument("action", nargs="?", choices=actions, default="list")
+    parser.add_argument("id", nargs="?")
+    parser.add_argument("--store", metavar="FILE", help="another file of conversations")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
 def _add_suites(parser: ArgumentParser) -> None:
     suites = parser.add_subparsers(dest="suite", required=True, metavar="SUITE")
     bfcl = _command(suites, "bfcl", "Score first turns by BFCL's rules.", "eval")
@@ -38,6 +61,11 @@ def _add_suites(parser: ArgumentParser) -> None:
     bfcl.add_argument("--limit", type=positive, help="at most this many cases a category")
     retrieval = _command(suites, "retrieval", "Score tool retrieval on BFCL or ToolE.", "eval")
     retrieval.add_argument("path", help="the data set's folder")
+    needle = _command(suites, "needle", "Find facts in a long attachment.", "eval_needle")
+    needle.add_argument("path", nargs="?", help="the filler (default: Python's reference manual)")
+    needle.add_argument("--tokens", type=positive, default=2_000_000, help="its length")
+    needle.add_argument("--needles", type=positive, default=50)
+    needle.add_argument("--context-tokens", type=positive, default=4096)
     eval_terminal.add(_command(suites, "terminal", "Run Terminal-Bench tasks.", "eval_terminal"))
     eval_mcp.add(_command(suites, "mcp", "Run tasks in MCP Atlas's shape.", "eval_mcp"))
 

@@ -43,6 +43,8 @@ def add_agent(parser: ArgumentParser) -> None:
     add("--max-steps", type=positive, default=20)
     add("--max-tools", type=positive)
     add("--context-tokens", type=positive)
+    add("--budget-tokens", type=positive, help="stop a run before it passes this many tokens")
+    add("--budget-seconds", type=float, help="start no model call after this long")
     add("--yes", action="store_true", help="approve every call that needs approval")
 
 
