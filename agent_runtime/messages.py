@@ -28,6 +28,7 @@ class Document:
     """The text of an attached file."""
 
     name: str
+    """As the model sees it, such as "src/app/main.py". Never a path on the host."""
     text: str = field(repr=False)
 
 

@@ -6,6 +6,7 @@ A run takes one sitting, or several if it is interrupted or stops for approval.
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -42,9 +43,8 @@ class Start:
         read = [read_attachment(path, takes) for path in self.paths]
         documents: dict[str, Document] = {}
         for document in (document for one in read for document in one.documents):
-            name = document.name
-            while name in documents:
-                name = f"{document.name} ({len(name) - len(document.name) + len(documents)})"
+            names = chain([document.name], (f"{document.name} ({n})" for n in count(2)))
+            name = next(name for name in names if name not in documents)
             documents[name] = Document(name, document.text)
         request = User(
             self.prompt,

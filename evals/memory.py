@@ -131,14 +131,19 @@ def main() -> None:
         if not talk.messages:
             converse(model, facts, talk, chance)
     used = [m.usage for m in talk.messages if isinstance(m, Reply)]
-    print(f"{length(model, talk):,} tokens in {len(used)} turns, {time.monotonic() - started:.0f} s")
+    print(
+        f"{length(model, talk):,} tokens in {len(used)} turns, {time.monotonic() - started:.0f} s"
+    )
     print(f"Longest prompt: {max(u.input_tokens for u in used):,} of {BUDGET:,}")
     with Agent(model, instructions=INSTRUCTIONS, context_tokens=BUDGET) as agent:
         for side in args.sides:
             right, peak = dict.fromkeys(("messages", "results"), 0), 0
             for fact in facts:
                 answer, size = ask(agent, talk, fact, side)
-                found, peak = fact.answer.lower() in answer.lower().replace(",", ""), max(peak, size)
+                found, peak = (
+                    fact.answer.lower() in answer.lower().replace(",", ""),
+                    max(peak, size),
+                )
                 right[fact.place] += found
                 if side == "ours" and not found:
                     print(f"  Missed: {fact.question} {fact.answer} {answer!r}")

@@ -18,6 +18,12 @@ def private_home(tmp_path_factory):
         yield os.environ["AGENT_RUNTIME_HOME"]
 
 
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENT_RUNTIME_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
 @pytest.fixture(scope="session")
 def parts(request, tmp_path_factory):
     cache = getattr(request.config, "cache", None)

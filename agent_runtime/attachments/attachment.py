@@ -2,18 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Media
-
-
-@dataclass(frozen=True)
-class Document:
-    name: str
-    """As the model sees it, such as "src/app/main.py". Never a path on the host."""
-    text: str = field(repr=False)
+from agent_runtime.messages import Document, Media
 
 
 @dataclass(frozen=True)

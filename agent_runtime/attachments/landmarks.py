@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from agent_runtime.attachments.attachment import Document
+from agent_runtime.messages import Document
 
 # Each pattern starts at a line break, which is found far faster than `^`, and looks a bounded
 # way ahead.

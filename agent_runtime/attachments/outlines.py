@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from agent_runtime.attachments.attachment import Document
 from agent_runtime.attachments.landmarks import landmarks, suffix_of
+from agent_runtime.messages import Document
 
 _WIDTH = 100
 _SHORT_LINE = 16

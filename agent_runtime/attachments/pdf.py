@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from agent_runtime.attachments.attachment import Attachment, Document, require, some_of
+from agent_runtime.attachments.attachment import Attachment, require, some_of
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Image
+from agent_runtime.messages import Document, Image
 
 MAX_PICTURED_PAGES = 8
 

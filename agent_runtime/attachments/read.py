@@ -5,12 +5,12 @@ import re
 import stat
 from pathlib import Path
 
-from agent_runtime.attachments.attachment import Attachment, Document, printable, require
+from agent_runtime.attachments.attachment import Attachment, printable, require
 from agent_runtime.attachments.folders import read_folder
 from agent_runtime.attachments.pdf import read_pdf
 from agent_runtime.attachments.text import read_text
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Modality
+from agent_runtime.messages import Document, Modality
 
 _IMAGE = re.compile(r"\.(png|jpe?g|jfif|gif|webp|bmp|tiff?|avif|hei[cf])")
 _SOUND = re.compile(r"\.(wav|mp3|m4[ab]|aac|flac|og[ga]|opus|wma|aiff?|amr|caf|mka)")

@@ -13,11 +13,11 @@ import PIL.Image
 from av.container import InputContainer
 from av.stream import Disposition
 
-from agent_runtime.attachments.attachment import Attachment, Document, cannot_see
+from agent_runtime.attachments.attachment import Attachment, cannot_see
 from agent_runtime.attachments.images import encode
 from agent_runtime.attachments.speech import RATE, Samples, transcribe
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Audio, Image, Modality
+from agent_runtime.messages import Audio, Document, Image, Modality
 
 MAX_HEARD_SECONDS = 120
 MAX_FRAMES = 8

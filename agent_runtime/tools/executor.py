@@ -1,6 +1,7 @@
 """Runs the calls of one turn, each as soon as it is known."""
 
 import asyncio
+import contextvars
 import copy
 import inspect
 import json
@@ -38,6 +39,7 @@ class Executor:
         emit: Emit,
     ) -> None:
         self._find, self._scope, self._approve, self._emit = find, scope, approve, emit
+        self._context = contextvars.copy_context()  # The run's span, and not the model's.
         self._tasks: list[asyncio.Task[None]] = []
         self._latest: dict[str, asyncio.Task[None]] = {}
         self.calls: list[Call] = []
@@ -49,7 +51,8 @@ class Executor:
         call = replace(call, started=time.time())
         self.calls.append(replace(call, error=_INTERRUPTED))
         self._emit(CallStart(call))
-        task = asyncio.create_task(self._run(call, len(self._tasks), self._latest.get(call.name)))
+        work = self._run(call, len(self._tasks), self._latest.get(call.name))
+        task = asyncio.create_task(work, context=self._context.copy())
         self._tasks.append(task)
         self._latest[call.name] = task
 

@@ -60,10 +60,10 @@ def command(*arguments, turns=None):
     return [*start, *map(str, arguments)]
 
 
-def invoke(*arguments, turns=None, **environment):
+def invoke(*arguments, turns=None, input="", **environment):
     line = command(*arguments, turns=turns)
     return subprocess.run(
-        line, input="", capture_output=True, text=True, env=os.environ | environment
+        line, input=input, capture_output=True, text=True, env=os.environ | environment
     )
 
 
@@ -219,3 +219,24 @@ def test_files_and_plots_are_saved(tmp_path):
 
 def test_no_text_can_control_the_terminal():
     assert harmless("a\x1b]0;x\x07\rb\u202e\x9b\r\n\té") == "a\\x1b]0;x\\x07\\rb\\u202e\\x9b\n\té"
+
+
+def test_chat_keeps_its_conversation_which_can_be_listed_viewed_and_deleted(home, tmp_path):
+    (notes := tmp_path / "my notes.txt").write_text("The gate code is 5521.")
+    lines = f"\ufeff/attach '{notes}'\r\nRead it.\r\n\r\n/context\r\n"
+    first = invoke("chat", "--conversation", "trip", turns=["Read <b>."], input=lines)
+    assert first.stdout.startswith("Read <b>.\nPart") and "passages and attach" in first.stdout
+    second = invoke("chat", "--resume", turns=["Yes."], input="Sure?\n/history\n/quit\nNot read.")
+    assert second.stdout == "Yes.\n> Read it.\nRead <b>.\n> Sure?\nYes.\n"
+    assert "5521" in invoke("conversations", "export", "trip").stdout
+    assert "Read &lt;b&gt;." in invoke("conversations", "view", "trip").stdout
+    [listed] = json.loads(invoke("conversations", "--json").stdout)
+    assert (listed["id"], listed["messages"]) == ("trip", 4)
+    assert [invoke("conversations", "delete", "trip").returncode for _ in "ab"] == [0, 1]
+
+
+def test_chat_resumes_what_run_left_waiting(home, tools):
+    shared = ("--conversation", "job", "--tools", tools)
+    assert invoke("run", "Go.", *shared, turns=[[["wipe", {}]]]).returncode == 3
+    done = invoke("chat", *shared, "--yes", turns=["Wiped."], input="/resume\n/history\n")
+    assert done.stdout.startswith("Wiped.") and "wipe(): wiped" in done.stdout

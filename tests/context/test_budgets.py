@@ -7,7 +7,16 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from agent_runtime import Agent, Budget, ConfigError, Conversation, ModelError, Prices, Usage, traces
+from agent_runtime import (
+    Agent,
+    Budget,
+    ConfigError,
+    Conversation,
+    ModelError,
+    Prices,
+    Usage,
+    traces,
+)
 from agent_runtime.testing import ScriptedModel
 
 
@@ -46,7 +55,9 @@ def test_time_is_checked_before_each_model_call(monkeypatch):
         now[0] += 4
         return n
 
-    monkeypatch.setattr("agent_runtime.budget.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(
+        "agent_runtime.budget.time", type("Clock", (), {"monotonic": lambda: now[0]})
+    )
     result = Agent(endless(), [look], budget=Budget(seconds=10)).run("Go.")
     assert (result.stop_reason, len(result.calls)) == ("budget", 3)
 
@@ -71,7 +82,13 @@ def test_prices_differ_by_kind_and_length():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: Budget(tokens=-1), lambda: Budget(cost="1"), lambda: Agent(budget=5), lambda: Prices(-1)]
+    "make",
+    [
+        lambda: Budget(tokens=-1),
+        lambda: Budget(cost="1"),
+        lambda: Agent(budget=5),
+        lambda: Prices(-1),
+    ],
 )
 def test_a_bad_budget_is_refused(make):
     with pytest.raises(ConfigError):

@@ -19,7 +19,9 @@ def seen(prompt):
 
 def report(part: int) -> str:
     """A long report."""
-    return f"{FILLER * 7000}The vault combination of branch {part} is {7000 + part}. {FILLER * 8000}"
+    return (
+        f"{FILLER * 7000}The vault combination of branch {part} is {7000 + part}. {FILLER * 8000}"
+    )
 
 
 def test_32_results_of_a_megabyte_keep_the_passage_that_the_request_needs():
@@ -34,11 +36,17 @@ def test_recall_searches_and_pages_what_was_cut():
     def log() -> str:
         return "".join(f"Line {n} is fine.\n" for n in range(900)) + f"{NEEDLE}\n" + FILLER * 99
 
-    recalls = [("recall", {"query": "vault combination"}), ("recall", {"query": "m3.1", "page": 99})]
+    recalls = [
+        ("recall", {"query": "vault combination"}),
+        ("recall", {"query": "m3.1", "page": 99}),
+    ]
     pages = [[("recall", {"query": "m3.1", "page": n})] for n in range(1, 8)]
     model = ScriptedModel([[("log", {})], recalls, *pages, "ok"])
     _, found, beyond, *read = Agent(model, [log]).run("Read the log.").calls
-    assert [[t.name for t in p.all_tools] for p in model.prompts[:2]] == [["log"], ["log", "recall"]]
+    assert [[t.name for t in p.all_tools] for p in model.prompts[:2]] == [
+        ["log"],
+        ["log", "recall"],
+    ]
     assert NEEDLE in found.output and "pages 1 to 7" in beyond.error
     assert "".join(call.output.partition("\n")[2] for call in read) == f"log() gave: {log()}"
     assert not any("left out" in p.messages[-1].calls[0].output for p in model.prompts[2:])
@@ -79,7 +87,10 @@ def test_old_results_shrink_before_anything_is_summarised():
     def page(n: int) -> str:
         return f"Page {n}. {FILLER * 60}"
 
-    model, conversation = ScriptedModel([*([("page", {"n": n})] for n in range(9)), "ok"]), Conversation()
+    model, conversation = (
+        ScriptedModel([*([("page", {"n": n})] for n in range(9)), "ok"]),
+        Conversation(),
+    )
     Agent(model, [page]).run("Read.", conversation=conversation)
     first, *_, last = (m.calls[0].output for m in model.prompts[-1].messages[2::2])
     assert len(model.prompts[-1].messages) == 19 and not conversation.summary
@@ -120,7 +131,9 @@ def test_a_short_attachment_is_shown_whole_once(tmp_path):
 
 def test_a_long_attachment_gives_its_passages_now_and_later(tmp_path):
     other = "The harbour opens at six."
-    (file := tmp_path / "big.md").write_text(f"# Minutes\n{FILLER * 9000}{NEEDLE} {FILLER * 9000}{other}")
+    (file := tmp_path / "big.md").write_text(
+        f"# Minutes\n{FILLER * 9000}{NEEDLE} {FILLER * 9000}{other}"
+    )
     model, conversation = ScriptedModel(["a", "b"]), Conversation()
     with Agent(model) as agent:
         agent.run("What is the vault combination?", attachments=[file], conversation=conversation)

@@ -179,7 +179,10 @@ def test_format_1_opens_whole(tmp_path):
     ("script", "cause"),
     [
         ("CREATE TABLE mine (a)", "another program's"),
-        (f"CREATE TABLE a (a); PRAGMA application_id={0x41475254}; PRAGMA user_version=9", "Upgrade"),
+        (
+            f"CREATE TABLE a (a); PRAGMA application_id={0x41475254}; PRAGMA user_version=9",
+            "Upgrade",
+        ),
         (None, "not a database"),
     ],
 )

@@ -45,7 +45,7 @@ def grind():
     agent = Agent(Model([*turns, "Done."]), [work], max_steps=99, context_tokens=1500)
     if conversation.unfinished:
         return agent.resume("job")
-    for event in agent.stream("Go.", conversation="job"):
+    for event in agent.stream("Do the work.", conversation="job"):
         if event.type == "call_end":
             log("ended {step}.{part}".format(**event.call.arguments))
 

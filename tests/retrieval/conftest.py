@@ -24,9 +24,8 @@ DESCRIPTIONS = {
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("AGENT_RUNTIME_HOME", str(tmp_path / "home"))
-    return tmp_path / "home"
+def _own_home(home):
+    pass
 
 
 @pytest.fixture(scope="session")
