@@ -1,14 +1,14 @@
 """Starts processes in a container and relays their streams over stdin and stdout.
 
-It needs only the standard library of Python 3.9. It runs as process 1 and is not dumpable, so the
-code that it starts cannot kill it, stop it or write to its streams.
+It needs only the standard library of Python 3.9. In a sandbox of its own it is process 1 and not
+dumpable, so the code that it starts cannot kill it, stop it or write to its streams.
 
 A frame is HEADER (kind, job, length) and a payload. Kinds from the host: S start, I input, E end of
 input, K kill, C interrupt. To the host: o stdout, e stderr, n a note for the model, x exit code.
 """
 
 # Importing pathlib would slow every fork.
-# ruff: noqa: PTH123, PTH208
+# ruff: noqa: PTH208
 
 from __future__ import annotations
 
@@ -27,13 +27,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from sandbox.trees import MARK, family, kill, outsiders, pids, task_count
+
 HEADER = struct.Struct("!cII")
 CHUNK = 1 << 16
-MARK = "AGENT_RUNTIME_CALL"
 PROCESS_HEADROOM = 16
-TASK_COUNTS = list(
-    filter(os.path.exists, ["/sys/fs/cgroup/pids.current", "/sys/fs/cgroup/pids/pids.current"])
-)
 MAX_HELD = 1 << 20
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 prctl = ctypes.CDLL(None).prctl
@@ -67,6 +65,7 @@ class Worker:
 
     def serve(self) -> None:
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # For when another is process 1.
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only signals that it handles.
         signal.signal(signal.SIGCHLD, lambda *_: None)
         woken, wake = os.pipe2(os.O_NONBLOCK)
@@ -110,10 +109,10 @@ class Worker:
 
     def control(self, job: Job, kind: bytes, payload: bytes) -> None:
         if kind == b"K":
-            kill(lambda: family(job, set()))
+            kill(lambda: family(job.pid, job.number, set()))
         elif kind == b"C":
             os.kill(job.pid, signal.SIGINT)
-            kill(lambda: family(job, job.earlier - {job.pid}) - {job.pid})
+            kill(lambda: family(job.pid, job.number, job.earlier - {job.pid}) - {job.pid})
         else:
             if kind == b"I":
                 job.earlier = pids()
@@ -222,9 +221,7 @@ class Worker:
             self.spare = self.spare or self.fork(None)
 
     def crowded(self) -> bool:
-        # The control group counts threads too, as its limit does.
-        counted = [int(read(path) or 0) for path in TASK_COUNTS]
-        return max([len(pids()), *counted]) > self.processes - PROCESS_HEADROOM
+        return task_count() > self.processes - PROCESS_HEADROOM
 
     def make_room(self, number: int) -> None:
         """Kill what finished calls left running, then kernels and terminals if need be."""
@@ -239,12 +236,7 @@ class Worker:
             send(b"n", number, note.encode())
 
     def kill_all_but(self, jobs: list[Job]) -> bool:
-        def others() -> set[int]:
-            table = process_table()
-            kept = descendants({job.pid for job in [self.spare, *jobs] if job}, table, set())
-            return set(table) - kept - {os.getpid()}
-
-        killed = kill(others)
+        killed = kill(lambda: outsiders({job.pid for job in [self.spare, *jobs] if job}))
         for pid in sorted(killed):  # A dead process holds its place until it is reaped.
             with suppress(ChildProcessError):
                 self.bury(*os.waitpid(pid, 0))
@@ -346,58 +338,3 @@ def read_exactly(count: int) -> bytes:
     while len(data) < count:
         data += os.read(0, count - len(data)) or os._exit(0)
     return data
-
-
-def pids() -> set[int]:
-    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
-
-
-def read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError:
-        return b""
-
-
-def process_table() -> dict[int, tuple[int, int]]:
-    """The parent and the session of each process."""
-    rows = {pid: read(f"/proc/{pid}/stat").rpartition(b")")[2].split() for pid in sorted(pids())}
-    return {pid: (int(row[1]), int(row[3])) for pid, row in rows.items() if row}
-
-
-def descendants(roots: set[int], table: dict[int, tuple[int, int]], spared: set[int]) -> set[int]:
-    found: set[int] = set()
-    while roots := roots - spared - found:
-        found |= roots
-        roots = {pid for pid, (parent, _) in table.items() if parent in roots}
-    return found
-
-
-def family(job: Job, spared: set[int]) -> set[int]:
-    """The job's processes, but for those in `spared` and what they have started."""
-    table = process_table()
-    mark = f"{MARK}={job.number}".encode()
-    orphans = {
-        pid
-        for pid, (parent, session) in table.items()
-        if parent == os.getpid()
-        and (session == job.pid or mark in read(f"/proc/{pid}/environ").split(b"\0"))
-    }
-    return descendants({job.pid} | orphans, table, spared)
-
-
-def kill(find: Callable[[], set[int]]) -> set[int]:
-    """Freeze processes until no new one appears, then kill them: none can fork its way out."""
-    frozen: set[int] = set()
-    while fresh := find() - frozen:
-        signal_all(fresh, signal.SIGSTOP)
-        frozen |= fresh
-    signal_all(frozen, signal.SIGKILL)
-    return frozen
-
-
-def signal_all(targets: set[int], number: int) -> None:
-    for pid in targets:
-        with suppress(OSError):
-            os.kill(pid, number)

@@ -36,22 +36,29 @@ def unpack(archive: bytes) -> dict[str, bytes]:
     return contents
 
 
-def pack(source: Path) -> bytes:
-    """A tar archive of a file or a folder. Links inside a folder stay links."""
+def pack(source: Path, name: str = "", *, public: bool = False) -> bytes:
+    """A tar archive of a file or a folder. Links inside a folder stay links.
+
+    In a `public` one, every user may read all, and none may write a file.
+    """
     room = MAX_COPY
 
     def checked(member: tarfile.TarInfo) -> tarfile.TarInfo:
         nonlocal room
         if (room := room - member.size) < 0:
             raise SandboxError(TOO_LARGE)
+        if public:
+            member.mode = 0o755 if member.isdir() else 0o555 if member.mode & 0o100 else 0o444
         return member
 
     archive = io.BytesIO()
     try:
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            real = source.resolve()
-            name = real.name if source.name in ("", "..") else source.name
-            tar.add(real, name, filter=checked)
+            tar.add(source.resolve(), name or own_name(source), filter=checked)
     except OSError as error:
         raise SandboxError(f"Cannot copy {error.filename}: {error.strerror}.") from None
     return archive.getvalue()
+
+
+def own_name(source: Path) -> str:
+    return source.resolve().name if source.name in ("", "..") else source.name

@@ -1,16 +1,17 @@
 """Chooses between Docker and bubblewrap."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.sandbox.bubblewrap import Bubblewrap
-from agent_runtime.sandbox.container import Launch
+from agent_runtime.sandbox.container import Container
 from agent_runtime.sandbox.docker import Docker
 from agent_runtime.sandbox.host import Unusable
 from agent_runtime.sandbox.settings import Settings
 
 
+@runtime_checkable
 class Backend(Protocol):
     """Making one checks that it works here, and raises `Unusable` if not."""
 
@@ -21,8 +22,8 @@ class Backend(Protocol):
     async def prepare(self, settings: Settings) -> None:
         """Build or fetch what containers need, unless it is there."""
 
-    def launch(self, settings: Settings, name: str) -> Launch:
-        """How to start one container."""
+    def start(self, settings: Settings, name: str) -> Container:
+        """Start one container, in the background."""
 
 
 _BACKENDS: dict[str, type[Docker | Bubblewrap]] = {"docker": Docker, "bubblewrap": Bubblewrap}

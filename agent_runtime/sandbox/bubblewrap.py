@@ -2,16 +2,21 @@
 
 import asyncio
 import fcntl
+import io
 import os
 import shutil
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
+from agent_runtime.errors import SandboxError
 from agent_runtime.home import state_dir
+from agent_runtime.portal import in_thread
 from agent_runtime.sandbox import guest
-from agent_runtime.sandbox.container import Launch
+from agent_runtime.sandbox.container import Container, Launch
 from agent_runtime.sandbox.host import Unusable, build, digest, probe, warn_once
-from agent_runtime.sandbox.settings import NOBODY, WORKSPACE, Settings
+from agent_runtime.sandbox.settings import ATTACHMENTS, NOBODY, WORKSPACE, Settings
 
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"]
 _CONFIGURATION = ["/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts"]
@@ -60,8 +65,9 @@ class Bubblewrap:
                 await build("Installing the sandbox's packages", python, *pip, *wanted)
                 (self._venv / "complete").touch()
 
-    def launch(self, settings: Settings, name: str) -> Launch:
-        argv = self._isolation()
+    def start(self, settings: Settings, name: str) -> Container:
+        given = tempfile.TemporaryDirectory(prefix=f"{name}-", ignore_cleanup_errors=True)
+        argv = [*self._isolation(), "--ro-bind", given.name, ATTACHMENTS]
         argv += [*self._tmpfs("/tmp", settings.scratch), *self._tmpfs("/dev/shm", _SHARED_MEMORY)]
         if settings.workspace:
             bind = "--ro-bind" if settings.read_only else "--bind"
@@ -75,14 +81,17 @@ class Bubblewrap:
         for key, value in {"PATH": path, **settings.environment}.items():
             argv += ["--setenv", key, value]
         argv += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORKSPACE]
-        return Launch(
+        launch = Launch(
             [*argv, "sh", "-c", guest.script("boot.sh")],
             rlimits={
                 "RLIMIT_DATA": settings.memory,
                 "RLIMIT_NPROC": settings.processes,
                 "RLIMIT_CORE": 0,
             },
+            attach=lambda archive: in_thread(lambda: _extract(archive, given.name)),
+            release=given.cleanup,
         )
+        return Container(launch, settings.processes)
 
     def _isolation(self) -> list[str]:
         return [
@@ -96,6 +105,14 @@ class Bubblewrap:
 
     def _tmpfs(self, path: str, size: int) -> list[str]:
         return [*(["--size", str(size)] if "--size" in self._options else []), "--tmpfs", path]
+
+
+def _extract(archive: bytes, folder: str) -> None:
+    try:
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            tar.extractall(folder, filter="tar")
+    except (OSError, tarfile.TarError) as error:
+        raise SandboxError(f"An attachment could not be copied to the sandbox: {error}") from None
 
 
 def _shared(paths: list[str]) -> list[str]:

@@ -2,16 +2,17 @@
 
 import asyncio
 import itertools
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from agent_runtime.errors import SandboxError
 from agent_runtime.sandbox.exec_process import ExecProcess
-from agent_runtime.sandbox.host import run_quietly, start_piped
+from agent_runtime.sandbox.host import pump, run_quietly, start_piped
 from agent_runtime.sandbox.output import Capture
 from agent_runtime.sandbox.process import KILLED, Process
+from agent_runtime.sandbox.settings import WORKSPACE
 from agent_runtime.sandbox.worker_link import WorkerLink, WorkerProcess
 
 START_SECONDS = 60
@@ -28,6 +29,13 @@ class Launch:
     remove: Sequence[str] = ()
     """Removes a container that does not stop by itself."""
     rlimits: dict[str, int] = field(default_factory=dict)
+    attach: Callable[[bytes], Awaitable[None]] | None = None
+    """Unpacks an archive in the folder of attachments, which the container's user cannot write."""
+    release: Callable[[], None] = lambda: None
+    """Frees what the host kept for the container."""
+    directory: str = WORKSPACE
+    borrowed: bool = False
+    """The container is another's: `argv` only joins it, and its files outlast that."""
 
 
 class Container:
@@ -36,7 +44,7 @@ class Container:
     def __init__(self, launch: Launch, processes: int) -> None:
         self.shell = "sh"
         self.started = False
-        self._launch = launch
+        self.launch = launch
         self._link: WorkerLink | None = None
         self._numbers = itertools.count(1)
         self._running: dict[int, Process] = {}
@@ -60,7 +68,7 @@ class Container:
         if self._link:
             return self._through_worker(self._link, argv, terminal)
         number = self._next_number()
-        process = ExecProcess(self._launch.enter, number, self._background, self.stop)
+        process = ExecProcess(self.launch.enter, number, self._background, self.stop)
         self._running[number] = process
         self._background(self._exec(number, process, argv))
         return process
@@ -98,9 +106,9 @@ class Container:
 
     async def _live(self, processes: int) -> None:
         try:
-            client = await start_piped(self._launch.argv)
+            client = await start_piped(self.launch.argv)
             assert client.stderr
-            errors = asyncio.create_task(self._collect(client.stderr))
+            errors = asyncio.create_task(pump(client.stderr, self._errors.add))
             self._background(self._serve(client, processes))
             await self._stopping.wait()
             for task in self._tasks:
@@ -116,6 +124,7 @@ class Container:
         finally:
             self.stop()
             self._settled.set()
+            self.launch.release()
 
     async def _serve(self, client: asyncio.subprocess.Process, processes: int) -> None:
         assert client.stdin and client.stdout
@@ -124,8 +133,8 @@ class Container:
                 mode, self.shell = (await client.stdout.readline()).decode().split()
                 if mode == "python":
                     self._link = WorkerLink(client.stdout, client.stdin)
-                    await self._link.boot(processes, self._launch.rlimits)
-                elif not self._launch.enter:
+                    await self._link.boot(processes, self.launch.rlimits)
+                elif not self.launch.enter:
                     self._errors.add(b"Python does not run in it.")
                     return
             self.started = True
@@ -136,10 +145,6 @@ class Container:
         finally:
             self.stop()
 
-    async def _collect(self, stderr: asyncio.StreamReader) -> None:
-        while data := await stderr.read(4096):
-            self._errors.add(data)
-
     async def _remove(self, client: asyncio.subprocess.Process) -> None:
         assert client.stdin and client.stdout
         client.stdin.close()
@@ -147,8 +152,8 @@ class Container:
             async with asyncio.timeout(STOP_SECONDS):
                 await _discard(client.stdout)
                 await client.wait()
-        if client.returncode != 0 and self._launch.remove:
-            await run_quietly(self._launch.remove)
+        if client.returncode != 0 and self.launch.remove:
+            await run_quietly(self.launch.remove)
         if client.returncode is None:
             with suppress(ProcessLookupError):
                 client.kill()

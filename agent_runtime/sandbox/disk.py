@@ -23,7 +23,7 @@ class Disk:
     """Takes absolute paths. If `tracked`, it can tell which files calls have made."""
 
     def __init__(self, container: Container, tracked: bool) -> None:
-        self._tracked = tracked
+        self.tracked = tracked
         self._container = container
         self._seen: dict[str, str] = {}
 
@@ -51,10 +51,15 @@ class Disk:
 
     async def copy_in(self, archive: bytes, folder: str) -> None:
         """Unpack `archive`. Its files do not count as made in the sandbox."""
-        before = await self._listing() if self._tracked else {}
+        before = await self._listing() if self.tracked else {}
         await self._run('mkdir -p "$1" && cd "$1" && tar -xof -', folder, stdin=archive)
-        if self._tracked:
+        if self.tracked:
             self._seen.update((await self._listing()).items() - before.items())
+
+    async def link(self, path: str) -> None:
+        """Give `path` its bare name in the workspace too, if that is ours and the name is free."""
+        if self.tracked:
+            await self._run('ln -s "$1" "$2/" 2>/dev/null; true', path, WORKSPACE)
 
     async def copy_out(self, path: str) -> Files:
         parent, name = posixpath.split(posixpath.normpath(path))

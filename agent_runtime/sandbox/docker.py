@@ -12,13 +12,18 @@ from functools import partial
 from agent_runtime.errors import SandboxError
 from agent_runtime.portal import in_thread
 from agent_runtime.sandbox import guest
-from agent_runtime.sandbox.container import Launch
-from agent_runtime.sandbox.host import Unusable, build, digest, probe, warn_once
-from agent_runtime.sandbox.settings import NOBODY, WORKSPACE, Settings
+from agent_runtime.sandbox.container import Container, Launch
+from agent_runtime.sandbox.host import Unusable, build, digest, probe, run, warn_once
+from agent_runtime.sandbox.output import Capture
+from agent_runtime.sandbox.settings import ATTACHMENTS, NOBODY, WORKSPACE, Settings
 
 LABEL = "agent-runtime.owner"
 _LIMITS = {"MemoryLimit": "memory", "CpuCfsQuota": "CPU", "PidsLimit": "processes"}
 _PROXIES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
+# The client would copy in the proxies of its configuration, with their passwords.
+NO_PROXIES = dict.fromkeys([*_PROXIES, *map(str.upper, _PROXIES)], "")
+# Owns the attachments. The code runs as another user, with no capability to override that.
+_KEEPER = NOBODY - 1
 
 
 class Docker:
@@ -55,22 +60,18 @@ class Docker:
             image = await _default_image(settings.base_image)
         self._image = await _with_packages(image, settings.packages) if settings.packages else image
 
-    def launch(self, settings: Settings, name: str) -> Launch:
+    def start(self, settings: Settings, name: str) -> Container:
         uid, gid = self._user(settings)
         scratch = f"rw,exec,nosuid,nodev,size={settings.scratch},uid={uid},gid={gid}"
-        # The client would copy in the proxies of its configuration, with their passwords.
-        environment = dict.fromkeys([*_PROXIES, *map(str.upper, _PROXIES)], "")
+        kept = f"rw,exec,nosuid,nodev,size={settings.scratch},uid={_KEEPER},mode=755"
         options = [
             *("--rm", "--interactive", "--init=false", "--no-healthcheck", "--log-driver=none"),
             *(f"--name={name}", f"--label={LABEL}={os.getpid()}", f"--workdir={WORKSPACE}"),
             *(f"--user={uid}:{gid}", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
             *(f"--memory={settings.memory}", f"--memory-swap={settings.memory}"),
             *(f"--pids-limit={settings.processes}", "--ulimit=core=0"),
-            *("--read-only", f"--tmpfs=/tmp:{scratch}"),
-            *(
-                f"--env={key}={value}"
-                for key, value in (environment | settings.environment).items()
-            ),
+            *("--read-only", f"--tmpfs=/tmp:{scratch}", f"--tmpfs={ATTACHMENTS}:{kept}"),
+            *(f"--env={key}={value}" for key, value in (NO_PROXIES | settings.environment).items()),
         ]
         if "CPU" not in self.unenforced:
             options.append(f"--cpus={min(settings.cpus, self._info['NCPU']):.3f}")
@@ -85,11 +86,13 @@ class Docker:
         else:
             options.append(f"--tmpfs={WORKSPACE}:{scratch}")
         boot = ["--entrypoint=sh", "--", self._image, "-c", guest.script("boot.sh")]
-        return Launch(
+        launch = Launch(
             ["docker", "run", *options, *boot],
             enter=["docker", "exec", "--interactive", name],
             remove=["docker", "rm", "--force", "--volumes", name],
+            attach=partial(_attach, name),
         )
+        return Container(launch, settings.processes)
 
     def _user(self, settings: Settings) -> tuple[int, int]:
         if not settings.workspace:
@@ -97,6 +100,16 @@ class Docker:
         # New files must belong to the user, who is root in the eyes of a rootless engine.
         rootless = "name=rootless" in (self._info.get("SecurityOptions") or ())
         return (0, 0) if rootless else (os.getuid(), os.getgid())
+
+
+async def _attach(name: str, archive: bytes) -> None:
+    script = f"umask 022; head -c {len(archive)} | tar -xof -"
+    enter = ["docker", "exec", "--interactive", f"--user={_KEEPER}", f"--workdir={ATTACHMENTS}"]
+    if await run([*enter, name, "sh", "-c", script], said := Capture(300), stdin=archive):
+        raise SandboxError(
+            f"An attachment could not be copied to the sandbox: {said.text().strip()} "
+            "If space ran out, raise scratch."
+        )
 
 
 async def _inspect(image: str, field: str) -> str | None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_runtime.sandbox import guest
-from agent_runtime.sandbox.host import run_quietly, start_piped
+from agent_runtime.sandbox.host import pump, run_quietly, start_piped
 from agent_runtime.sandbox.process import Process
 
 
@@ -30,7 +30,7 @@ class ExecProcess(Process):
         feeding = asyncio.create_task(self._feed(client.stdin))
         try:
             await asyncio.gather(
-                _pump(client.stdout, self.on_output), _pump(client.stderr, self.on_reply)
+                pump(client.stdout, self.on_output), pump(client.stderr, self.on_reply)
             )
             return await client.wait()
         finally:
@@ -56,8 +56,3 @@ class ExecProcess(Process):
 
     def kill(self) -> None:
         self._background(run_quietly(self._command("kill.sh")))
-
-
-async def _pump(stream: asyncio.StreamReader, deliver: Callable[[bytes], None]) -> None:
-    while data := await stream.read(1 << 16):
-        deliver(data)

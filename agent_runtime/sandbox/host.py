@@ -6,12 +6,13 @@ import logging
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
 from agent_runtime.errors import SandboxError
 from agent_runtime.portal import in_thread
+from agent_runtime.sandbox.output import Capture
 
 PROBE_SECONDS = 10
 log = logging.getLogger("agent_runtime.sandbox")
@@ -64,12 +65,44 @@ async def build(what: str, *argv: str, stdin: str = "") -> None:
         raise SandboxError("\n".join([f"{what} failed. {advice}", *tail]))
 
 
-async def start_piped(argv: Sequence[str]) -> asyncio.subprocess.Process:
+async def start_piped(
+    argv: Sequence[str], pass_fds: Sequence[int] = ()
+) -> asyncio.subprocess.Process:
     # In a session of its own, so that Ctrl-C at the terminal stops a call and not the container.
     pipe = subprocess.PIPE
     return await asyncio.create_subprocess_exec(
-        *argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        *argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, pass_fds=pass_fds
     )
+
+
+async def run(
+    argv: Sequence[str],
+    output: Capture,
+    errors: Capture | None = None,
+    *,
+    stdin: bytes = b"",
+    pass_fds: Sequence[int] = (),
+) -> int:
+    """Run a command to its end, in bounded memory. Without `errors`, stderr joins `output`."""
+    process = await start_piped(argv, pass_fds)
+    assert process.stdin and process.stdout and process.stderr
+    try:
+        process.stdin.write(stdin)
+        process.stdin.close()
+        await asyncio.gather(
+            pump(process.stdout, output.add), pump(process.stderr, (errors or output).add)
+        )
+        return await process.wait()
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+
+
+async def pump(stream: asyncio.StreamReader, deliver: Callable[[bytes], None]) -> None:
+    while data := await stream.read(1 << 16):
+        deliver(data)
 
 
 async def run_quietly(argv: Sequence[str]) -> None:

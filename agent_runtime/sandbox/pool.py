@@ -23,7 +23,9 @@ class Box:
         self.shell = Shell(container)
         self.python = Python(container)
         self.terminal = Terminal(container)
-        self.disk = Disk(container, tracked=not settings.workspace)
+        self.disk = Disk(container, tracked=not (settings.workspace or container.launch.borrowed))
+        self.attached: set[str] = set()
+        self.attaching = asyncio.Lock()
         self.untold: list[str] = []
         self.users = 0
         self.idle: asyncio.TimerHandle | None = None
@@ -89,15 +91,17 @@ class Pool:
         box = Box(spare if spare and spare.alive else self._start(), self._settings)
         if session in self._lost:
             self._lost.remove(session)
-            files = "files outside /workspace" if self._settings.workspace else "files"
-            box.untold.append(
-                f"The sandbox restarted: its variables, processes and {files} are gone."
-            )
+            box.untold.append(self._what_is_gone(box.container))
         return box
 
+    def _what_is_gone(self, container: Container) -> str:
+        if container.launch.borrowed:
+            return "The shell restarted: its directory and variables are reset. Files remain."
+        files = "files outside /workspace" if self._settings.workspace else "files"
+        return f"The sandbox restarted: its variables, processes and {files} are gone."
+
     def _start(self) -> Container:
-        launch = self._backend.launch(self._settings, f"agent-runtime-{uuid.uuid4().hex[:12]}")
-        return Container(launch, self._settings.processes)
+        return self._backend.start(self._settings, f"agent-runtime-{uuid.uuid4().hex[:12]}")
 
     def _drop(self, session: str) -> None:
         if box := self._boxes.pop(session, None):

@@ -2,17 +2,19 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.files import Files
-from agent_runtime.portal import in_thread, services
+from agent_runtime.portal import services
 from agent_runtime.sandbox.archive import pack
-from agent_runtime.sandbox.backend import choose
+from agent_runtime.sandbox.backend import Backend, choose
+from agent_runtime.sandbox.given import Given
 from agent_runtime.sandbox.host import log
 from agent_runtime.sandbox.order import Turn
 from agent_runtime.sandbox.output import Execution, with_remarks
@@ -25,6 +27,7 @@ from agent_runtime.tools.tool import DEFAULT_TIMEOUT, CallScope, Tool, ToolOutpu
 
 StrPath = str | os.PathLike[str]
 _SHARED = "\0shared"
+_stand_in: ContextVar["Sandbox | None"] = ContextVar("stand_in")
 
 
 class Sandbox(ToolSource):
@@ -55,7 +58,7 @@ class Sandbox(ToolSource):
         max_containers: int = 32,
         base_image: str | None = None,
         runtime: str | None = None,
-        backend: str | None = None,
+        backend: str | Backend | None = None,
     ) -> None:
         if isinstance(packages, str):
             raise ConfigError(f"packages must be a list, such as [{packages!r}].")
@@ -79,11 +82,14 @@ class Sandbox(ToolSource):
             idle_timeout=idle_timeout,
             max_containers=max_containers,
         )
-        self._backend = choose(backend, needs_docker=bool(image or base_image or runtime))
+        if not isinstance(backend, Backend):
+            backend = choose(backend, needs_docker=bool(image or base_image or runtime))
+        self._backend = backend
         self._pool = Pool(self._backend, self._settings)
         self._actions = actions(stateful)
         self._tools = tuple(self._tool(name) for name in dict.fromkeys(tools))
         self._turns: dict[str, Turn] = {}
+        self._given: dict[str, Given] = {}
         self._lifetime = asyncio.Lock()
         self._opened = 0
         self._entered = 0
@@ -115,9 +121,28 @@ class Sandbox(ToolSource):
         """Type a line, or a key such as "^C", into an interactive shell."""
         return self._direct("terminal", text=text)
 
+    async def call(self, tool: str, /, **arguments: str) -> Execution:
+        """The async form of the methods above: `await box.call("bash", command="ls")`."""
+        return await services.call(self._run(None, tool, arguments))
+
+    async def shell_state(self) -> str:
+        """Commands that give another shell the directory and variables that calls have left."""
+
+        async def read() -> str:
+            async with self._call(None) as call:
+                return call.start.restore()
+
+        return await services.call(read())
+
     def copy_in(self, source: StrPath, folder: str = WORKSPACE) -> None:
         """Copy a file or a folder of the host into `folder`, under its own name."""
-        services.run(self._copy_in(None, pack(Path(source)), folder))
+        archive = pack(Path(source))
+
+        async def send() -> None:
+            async with self._call(None) as call:
+                await call.box.disk.copy_in(archive, call.path(folder))
+
+        services.run(send())
 
     def copy_out(self, path: str, folder: StrPath) -> list[Path]:
         """Copy a file, or the files under a folder, into the host's `folder`."""
@@ -144,27 +169,33 @@ class Sandbox(ToolSource):
 
     async def open(self) -> None:
         """Build the image if it is missing, and start a container without waiting for it."""
-        await services.call(self._open())
+        if _stand_in.get(self) is self:
+            await services.call(self._open())
 
     def tools(self) -> Sequence[Tool]:
         return self._tools
 
     async def close(self) -> None:
-        await services.call(self._close())
+        if _stand_in.get(self) is self:
+            await services.call(self._close())
 
     async def end_session(self, session: str) -> None:
         async def end() -> None:
             self._turns.pop(session, None)
+            self._given.pop(session, None)
             self._pool.end(session)
 
         await services.call(end())
 
-    async def put_files(self, session: str, paths: Sequence[StrPath]) -> None:
-        """Copy the host's files into the session's workspace, unless that is the user's folder."""
-        if not self._settings.workspace:
-            for path in paths:
-                archive = await in_thread(lambda: pack(Path(path)))  # noqa: B023
-                await services.call(self._copy_in(CallScope(session, ""), archive, WORKSPACE))
+    async def put_files(self, session: str, paths: Sequence[StrPath]) -> list[str]:
+        """Show the host's files to a session, read-only. Returns their paths in the sandbox."""
+
+        async def put() -> list[str]:
+            async with self._call(CallScope(session, "")) as call:
+                given = self._given.setdefault(self._key(session), Given())
+                return await given.add(call.box, [Path(path) for path in paths])
+
+        return await services.call(put()) if paths else []
 
     async def take_files(self, session: str) -> Files:
         """What the session's calls made or changed in the workspace since the last time.
@@ -177,7 +208,7 @@ class Sandbox(ToolSource):
             if self._settings.workspace or not used or not self._pool.holds(self._key(session)):
                 return Files()
             async with self._call(CallScope(session, "")) as call:
-                return await call.box.disk.made()
+                return await call.box.disk.made() if call.box.disk.tracked else Files()
 
         try:
             return await services.call(take())
@@ -197,6 +228,7 @@ class Sandbox(ToolSource):
             self._opened = max(0, self._opened - 1)
             if not self._opened:
                 self._turns.clear()
+                self._given.clear()
                 await self._pool.close()
 
     async def _enter(self) -> None:
@@ -213,6 +245,7 @@ class Sandbox(ToolSource):
         self._entered -= 1
         if not self._entered:
             self._pool.end(_SHARED)
+            self._given.pop(_SHARED, None)
         await self._close()
 
     def _key(self, session: str) -> str:
@@ -232,22 +265,20 @@ class Sandbox(ToolSource):
         with self._pool.lease(key, shared=key == _SHARED) as box:
             async with turn.place(exclusive) as (ticket, batch):
                 await box.container.ready()
+                if key in self._given:
+                    await self._given[key].restore(box)
                 batch.start = batch.start or box.shell.state
                 yield Call(box, batch.start, ticket, self._settings.timeout)
 
     async def _run(self, scope: CallScope | None, name: str, values: dict[str, str]) -> Execution:
         action = self._actions[name]
-        async with self._call(scope, action.exclusive) as call:
+        async with (_stand_in.get(None) or self)._call(scope, action.exclusive) as call:
             try:
                 result = await action.run(call, **values)
             except SandboxError as error:
                 result = Execution(str(error), 1)
             untold, call.box.untold = call.box.untold, []
             return replace(result, text=with_remarks(result.text, *untold))
-
-    async def _copy_in(self, scope: CallScope | None, archive: bytes, folder: str) -> None:
-        async with self._call(scope) as call:
-            await call.box.disk.copy_in(archive, call.path(folder))
 
     def _direct(self, name: str, **values: str) -> Execution:
         return services.run(self._run(None, name, values))
@@ -269,3 +300,16 @@ class Sandbox(ToolSource):
             "required": list(action.parameters),
         }
         return Tool(name, action.description, schema, function, timeout=None, pinned=True)
+
+
+@contextmanager
+def redirected(target: Sandbox | None) -> Iterator[None]:
+    """Within this context, the tools of every `Sandbox` act in `target`, which must be entered.
+
+    Agents do not open or close the others, so with `None` no sandbox works.
+    """
+    token = _stand_in.set(target)
+    try:
+        yield
+    finally:
+        _stand_in.reset(token)

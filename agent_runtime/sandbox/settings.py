@@ -8,6 +8,7 @@ from pathlib import Path
 from agent_runtime.errors import ConfigError
 
 WORKSPACE = "/workspace"
+ATTACHMENTS = "/attachments"
 NOBODY = 65534
 MIN_MEMORY = 64 << 20
 MIN_PROCESSES = 32

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from agent_runtime.errors import SandboxError
 from agent_runtime.sandbox.container import Container
 from agent_runtime.sandbox.output import Execution
-from agent_runtime.sandbox.settings import WORKSPACE
 
 # Linux takes 128 KiB in one argument.
 MAX_COMMAND = 120_000
@@ -21,19 +20,20 @@ _EXPORT = re.compile(
 
 @dataclass(frozen=True)
 class ShellState:
-    directory: str = WORKSPACE
+    home: str
+    directory: str
     variables: dict[str, str] = field(default_factory=dict)
     """The command that sets or unsets each variable that calls have changed."""
 
     def restore(self) -> str:
-        gone = shlex.quote(f"[{self.directory} is gone. Now in {WORKSPACE}.]")
+        gone = shlex.quote(f"[{self.directory} is gone. Now in {self.home}.]")
         enter = f"cd -- {shlex.quote(self.directory)} 2>/dev/null || echo {gone}"
         return "; ".join([enter, *self.variables.values()])
 
 
 class Shell:
     def __init__(self, container: Container) -> None:
-        self.state = ShellState()
+        self.state = ShellState(container.launch.directory, container.launch.directory)
         self._container = container
         self._set_by: dict[str, int] = {}
 
@@ -70,7 +70,7 @@ class Shell:
         changes = {name: to for name, to in changes.items() if self._set_by.get(name, 0) < ticket}
         stamps = dict.fromkeys(changes, ticket)
         directory = changes.pop("PWD", self.state.directory)
-        merged = ShellState(directory, self.state.variables | changes)
+        merged = ShellState(start.home, directory, self.state.variables | changes)
         if len(merged.restore().encode(errors="surrogateescape")) > MAX_COMMAND:
             return False
         self.state = merged

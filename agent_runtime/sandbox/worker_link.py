@@ -26,7 +26,10 @@ import sys
 sys.path[:] = filter(None, sys.path)  # Files in the workspace must not shadow the worker's imports.
 kernel, worker = {{"__name__": "kernel"}}, {{"__name__": "worker"}}
 exec(compile({guest.source("kernel.py")!r}, "<kernel>", "exec"), kernel)
+sys.modules["sandbox.trees"] = trees = type(sys)("sandbox.trees")
+exec(compile({guest.source("trees.py")!r}, "<trees>", "exec"), vars(trees))
 exec(compile({guest.source("worker.py")!r}, "<worker>", "exec"), worker)
+del sys.modules["sandbox.trees"]
 worker["Worker"](kernel["serve"], {processes}, {rlimits!r}).serve()
 """
         self._writer.write(f"exec({program!a})\n".encode())

@@ -109,10 +109,10 @@ def test_a_session_hands_over_the_files_that_it_made(build, any_kind, tmp_path):
             await box.put_files("one", [tmp_path / "given.csv"])
             await turn(box, ("bash", "mkdir d; cp given.csv 'd/a\nb'; touch .hidden"))
             assert await box.take_files("one") == {"d/a\nb": b"1"}
-            await turn(box, ("bash", "echo 2 >given.csv; truncate -s 200M huge"))
+            await turn(box, ("bash", "echo 2 >made.csv; truncate -s 200M huge"))
             return await box.take_files("one")
         finally:
             await box.close()
 
     files = asyncio.run(scenario(build(any_kind)))
-    assert (dict(files), files.left_out) == ({"given.csv": b"2\n"}, ("huge",))
+    assert (dict(files), files.left_out) == ({"made.csv": b"2\n"}, ("huge",))

@@ -1,0 +1,66 @@
+import asyncio
+
+import pytest
+
+from agent_runtime.errors import SandboxError
+from tests.sandbox.support import turn
+
+CHANGE = "cd /attachments; chmod u+w . a.csv; echo x >a.csv; rm -f a.csv; mv 2 3; touch new"
+
+
+@pytest.fixture
+def namesakes(tmp_path):
+    paths = [tmp_path / folder / "a.csv" for folder in ("first", "second")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text(path.parent.name)
+        path.chmod(0o600)
+    return paths
+
+
+async def bash(box, command, **options):
+    return (await turn(box, ("bash", command), **options))[0].text
+
+
+def play(box, scenario):
+    async def opened():
+        await box.open()
+        try:
+            await scenario(box)
+        finally:
+            await box.close()
+
+    asyncio.run(opened())
+
+
+def test_attachments_are_read_only_and_private_to_their_session(build, any_kind, namesakes):
+    async def scenario(box):
+        places = await box.put_files("one", namesakes)
+        assert places == ["/attachments/a.csv", "/attachments/2/a.csv"]
+        assert await box.put_files("one", namesakes[1:]) == places[1:]
+        assert await bash(box, "cat a.csv") == "first"
+        await bash(box, CHANGE)
+        assert await bash(box, f"cat {' '.join(places)}; ls") == "firstsecond2\na.csv\n"
+        assert await box.take_files("one") == {}
+        assert await bash(box, "ls /attachments", session="two") == ""
+        with pytest.raises(SandboxError, match=r"absent\.csv: No such file"):
+            await box.put_files("one", [namesakes[0].with_name("absent.csv")])
+
+    play(build(any_kind), scenario)
+
+
+def test_attachments_return_after_a_restart_and_leave_a_workspace_alone(
+    build, kind, namesakes, tmp_path
+):
+    (workspace := tmp_path / "workspace").mkdir()
+
+    async def scenario(box):
+        places = await box.put_files("one", namesakes)
+        namesakes[1].unlink()
+        await asyncio.sleep(0.3)
+        said = await bash(box, f"({CHANGE}) 2>/dev/null; cat {places[0]}")
+        assert said.startswith("first\n[The sandbox restarted")
+        assert f"{places[1]} could not be put back" in said
+
+    play(build(kind, workspace=workspace, idle_timeout=0.05), scenario)
+    assert not list(workspace.iterdir())
