@@ -1,0 +1,105 @@
+"""Puts an `Agent` to work on a task, in the sandbox that it is given."""
+
+import json
+import runpy
+import sys
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from agent_runtime.agent import Agent
+from agent_runtime.context.conversation import Conversation
+from agent_runtime.errors import ConfigError, ContextOverflow
+from agent_runtime.evals.trajectory import to_atif
+from agent_runtime.messages import Call, Message, Reply, Results, Usage
+from agent_runtime.sandbox import Execution, Sandbox
+from agent_runtime.sandbox.sandbox import redirected
+
+AgentSource = Agent | Callable[[Sandbox], Agent]
+
+
+@dataclass
+class Transcript:
+    """What an agent has done so far, which outlasts its timeout."""
+
+    messages: list[Message] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    instructions: str = ""
+    stop_reason: str | None = None
+
+    async def record(self, name: str, work: Awaitable[Execution], **arguments: str) -> Execution:
+        """Note a call that no model made."""
+        call = Call(name, arguments, started=time.time())
+        self.messages.append(Reply("", (call,)))
+        done = await work
+        error = f"Exit code {done.exit_code}" if done.exit_code else None
+        seconds = time.time() - call.started
+        self.messages.append(
+            Results((replace(call, output=done.text, error=error, seconds=seconds),))
+        )
+        return done
+
+    def to_json(self, model: str) -> bytes:
+        session = uuid.uuid4().hex
+        atif = to_atif(self.messages, session=session, model=model, instructions=self.instructions)
+        return json.dumps(atif, indent=1).encode()
+
+
+def load_agent(spec: str) -> AgentSource:
+    """The object that `FILE.py:NAME` names."""
+    file, _, name = spec.rpartition(":")
+    sys.path.append(str(Path(file).resolve().parent))  # It may import its neighbours.
+    try:
+        found = runpy.run_path(file, run_name="_agent_file").get(name)
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"Cannot load {file}: {type(error).__name__}: {error}") from None
+    if not isinstance(found, Agent) and not callable(found):
+        raise ConfigError(
+            f"{file} must define `{name}` as an Agent, or as a function from a Sandbox to an Agent."
+        )
+    source: AgentSource = found
+    return source
+
+
+@asynccontextmanager
+async def opened(agent: Agent) -> AsyncIterator[None]:
+    """Load its model and start its tools, but for its sandboxes: a task's stands in for those."""
+    try:
+        with redirected(None):
+            await agent.__aenter__()
+        tools = agent.catalogue.tools().values()
+        if not any(
+            getattr(tool.function, "__module__", "") == Sandbox.__module__ for tool in tools
+        ):
+            raise ConfigError("The agent cannot act in a task. Add Sandbox() to its tools.")
+        yield
+    finally:
+        with redirected(None):
+            await agent.aclose()
+
+
+def agent_for(source: AgentSource, sandbox: Sandbox) -> Agent:
+    agent = source if isinstance(source, Agent) else source(sandbox)
+    if not isinstance(agent, Agent):
+        raise ConfigError(f"The agent's function must return an Agent, not {agent!r:.80}.")
+    return agent
+
+
+async def attempt(agent: Agent, sandbox: Sandbox, instruction: str, into: Transcript) -> None:
+    """The agent gets the instruction and the sandbox, and nothing else of the task."""
+    conversation, result = Conversation(), None
+    try:
+        with redirected(sandbox):
+            result = await agent.arun(instruction, conversation=conversation)
+        into.stop_reason = result.stop_reason
+    except ContextOverflow:  # The agent's own limit, and no fault of the infrastructure.
+        into.stop_reason = "length"
+    finally:
+        turns = (m.usage for m in conversation.messages if isinstance(m, Reply))
+        into.usage += result.usage if result else sum(turns, Usage())
+        into.messages += conversation.messages
+        into.instructions = agent.instructions
+        await agent.catalogue.end_session(conversation.session)

@@ -1,0 +1,48 @@
+"""Reads a task's files. An error names the file and the key."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from agent_runtime.evals.terminal.task import TaskError
+
+T = TypeVar("T")
+MAX_FILE = 1 << 20
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+def read_text(file: Path) -> str:
+    try:
+        if file.stat().st_size > MAX_FILE:
+            raise TaskError(f"{file} is over {MAX_FILE >> 20} MiB.")
+        return file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise TaskError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeError:
+        raise TaskError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+
+
+def read_data(file: Path, shape: type[T], context: object = None) -> T:
+    """A TOML or YAML file, checked against `shape`."""
+    parse = tomllib.loads if file.suffix == ".toml" else yaml.safe_load
+    try:
+        return TypeAdapter(shape).validate_python(parse(read_text(file)), context=context)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "the file"
+        raise TaskError(f"In {file}, {key}: {first['msg']}.") from None
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise TaskError(f"Cannot parse {file}: {error}") from None
+
+
+def require(file: Path) -> Path:
+    if not file.is_file():
+        raise TaskError(f"The task has no {file}.")
+    return file

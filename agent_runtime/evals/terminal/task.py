@@ -1,0 +1,114 @@
+"""A task, whichever format it came in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from agent_runtime.errors import AgentRuntimeError
+
+KEEP_ALIVE = ("sh", "-c", "sleep infinity")
+
+
+class TaskError(AgentRuntimeError):
+    """A task cannot be read, built, started or graded."""
+
+
+class Unsupported(TaskError):
+    """Its message names the features that a task needs and this runner lacks."""
+
+
+def refuse(features: Mapping[str, object]) -> None:
+    """Raise for those of the named features that are true."""
+    if needed := [name for name, used in features.items() if used]:
+        raise Unsupported(f"Not supported: {'; '.join(needed)}.")
+
+
+@dataclass(frozen=True)
+class Build:
+    context: Path
+    dockerfile: Path
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Service:
+    """One container."""
+
+    name: str
+    source: Build | str
+    """How to build its image, or the image's name."""
+    options: tuple[str, ...] = ()
+    """For `docker run`."""
+    command: tuple[str, ...] = KEEP_ALIVE
+    aliases: tuple[str, ...] = ()
+    one_shot: bool = False
+    """Others wait for it to end well."""
+    checked: bool = False
+    """The compose file gives it a health check."""
+
+
+@dataclass(frozen=True)
+class Healthcheck:
+    command: str
+    interval_sec: float = 5
+    timeout_sec: float = 30
+    start_period_sec: float = 0
+    start_interval_sec: float = 5
+    retries: int = 3
+
+
+@dataclass(frozen=True)
+class Phase:
+    seconds: float | None
+    user: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Step:
+    instruction: str
+    agent: Phase
+    verifier: Phase
+    tests: tuple[Path, ...]
+    """Files, and folders whose contents, go to /tests."""
+    solution: Path
+    """A folder with solve.sh, or solution.sh, or solution.yaml. It may be missing."""
+    name: str = ""
+    files: Path | None = None
+    """Its contents go to the working directory first. In a named step, its setup.sh is run."""
+    healthcheck: Healthcheck | None = None
+    min_rewards: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: Path
+    format: Literal["harbor", "v1"]
+    main: Service
+    steps: tuple[Step, ...]
+    sidecars: tuple[Service, ...] = ()
+    """In the order in which they start, before `main`."""
+    network: bool = True
+    workdir: str | None = None
+    build_seconds: float = 600
+    healthcheck: Healthcheck | None = None
+    solution_variables: Mapping[str, str] = field(default_factory=dict)
+    same_shell: bool = False
+    last_step_counts: bool = False
+    """Otherwise the steps' rewards are averaged."""
+    tags: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a run changes about every task."""
+
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """The local image to use for each image that a task names."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """All that a task's `${NAME}` may read."""
+    no_network: bool = False
+    force_build: bool = False
+    timeout_multiplier: float = 1
+    command_timeout: float = 120
