@@ -133,6 +133,7 @@ def test_failures_before_any_output_are_retried(mock):
         ([Status(503)] * 4, Overloaded),
         ([Status(429, headers={"Retry-After": "3600"})], Overloaded),
         ([[chunk(content="Half")]], Overloaded),
+        ([[chunk(content="Half"), *ending("abort")]], Overloaded),
         ([Status(400, {"error": {"message": "Bad"}})], ModelError),
         ([Status(200, "<html>")], ModelError),
         ([["not json"]], ModelError),
@@ -159,7 +160,7 @@ def test_a_silent_server_times_out(mock):
     "reply",
     [
         Status(400, {"error": {"message": "This model's maximum context length is 8192 tokens."}}),
-        Status(400, {"object": "error", "message": "The input is longer than the model's context"}),
+        Status(400, {"message": "Input length (9000 tokens) exceeds the maximum allowed length"}),
         [{"error": {"message": "count exceeds the model's maximum context length.", "code": 400}}],
         Status(400, {"error": {"message": "the prompt is longer than the context length"}}),
     ],

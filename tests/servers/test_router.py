@@ -51,6 +51,13 @@ def test_concurrent_runs_go_each_to_its_model_and_stay_there():
     assert sorted(asked) == [HARD, EASY]
 
 
+def test_an_invalid_answer_is_given_again_by_the_largest():
+    with Agent(
+        Router(answering("maybe"), answering("1"), answering("2")), output_type=int
+    ) as agent:
+        assert agent.run(EASY).output == 2
+
+
 def test_a_struggling_run_escalates_and_its_summary_follows_it():
     large, request = answering("large"), User(EASY)
     router = Router(Failing(ModelError("Broken.")), answering("middle"), large)

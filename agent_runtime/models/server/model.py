@@ -129,8 +129,7 @@ class ServerModel:
                     reply.add(chunk)
                     if reply.reason == "max_calls":
                         return
-            if reply.reason in (None, "abort", "error"):
-                reply.reason = None
+            if reply.reason is None:
                 raise Unavailable(f"{self.url} broke off its reply. See the server's log.")
         except ModelError as error:
             if not (reply.calls or reply.reason):

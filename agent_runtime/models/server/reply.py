@@ -77,7 +77,8 @@ class Incoming:
                 self.write(choice.delta.content or "")
                 for piece in choice.delta.tool_calls or ():
                     self._extend(piece)
-            self.reason = self.reason or choice.finish_reason
+            if choice.finish_reason not in ("abort", "error"):  # Those leave it unfinished.
+                self.reason = self.reason or choice.finish_reason
 
     def write(self, text: str) -> None:
         self.output += text
@@ -92,12 +93,12 @@ class Incoming:
         if self._written:
             unread += self._written.unreadable
             self._written.finish(cut_off=cut_off)
-        elif self._rules.tools and not (self.calls or self._waiting or self._hold_text):
-            unread = self.text.partition("<tool_call>")[2]  # The server's parser gave up on it.
+        elif self._rules.tools and not (self.calls or self._waiting):
+            unread = self.output.partition("<tool_call>")[2]  # The server's parser gave up on it.
         if cut_off:
             return
         for draft in self._waiting:
-            blank = self.reason and not draft.arguments.strip()  # It takes no arguments.
+            blank = self.reason in ("stop", "tool_calls") and not draft.arguments.strip()
             if (arguments := {} if blank else _object(draft.arguments)) is None:
                 self._start(_malformed(f"{draft.name}({draft.arguments})"))
             else:
