@@ -125,7 +125,8 @@ def _allowance(media: Media) -> int:
             pixels: int = math.prod(pillow.open(io.BytesIO(media.data)).size)
             return min(max(pixels // 28**2, 288), 16384) + 16
         with wave.open(io.BytesIO(media.data)) as sound:
-            return 750 * math.ceil(sound.getnframes() / sound.getframerate() / 30) + 16
+            seconds: float = sound.getnframes() / sound.getframerate()
+        return 750 * math.ceil(seconds / 30) + 16
     return 2048  # The server may yet read what these cannot.
 
 
