@@ -1,6 +1,7 @@
 """`agent-runtime eval terminal`."""
 
 import os
+import re
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -66,8 +67,13 @@ def _plan(args: Namespace) -> Plan:
         timeout_multiplier=args.timeout_multiplier,
         command_timeout=args.command_timeout,
     )
-    name = args.model if args.agent == "runtime" else Path(args.agent).name
+    name = _model_name(args) if args.agent == "runtime" else Path(args.agent).name
     return Plan(partial(_player, args), name, options)
+
+
+def _model_name(args: Namespace) -> str:
+    """Without the password that a URL may hold."""
+    return re.sub(r"//[^/]*@", "//", args.model or "")
 
 
 def _player(args: Namespace) -> Player:
@@ -80,6 +86,7 @@ def _player(args: Namespace) -> Player:
 def _configuration(args: Namespace) -> dict[str, Any]:
     given = {key: value for key, value in vars(args).items() if key not in _UNRECORDED}
     given["env"] = sorted(dict(args.env))  # The values may be secrets.
+    given["model"] = _model_name(args)
     given["base_image"] = dict(args.base_image)
     given["version"] = version("agent-runtime")
     if file := args.agent.rpartition(":")[0]:

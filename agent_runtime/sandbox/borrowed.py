@@ -78,7 +78,9 @@ class _RelayedContainer(Container):
     async def _live(self, processes: int) -> None:
         try:
             found = await self._execute('echo "<$(command -v bash || command -v sh)>"')
-            self.shell, self.started = re.findall(r"<(/.*)>", found)[0], True
+            if not (shell := re.search(r"<(\S*sh)>", found)):
+                return self._errors.add(found.encode())
+            self.shell, self.started = shell[1], True
             self._settled.set()
             await self._stopping.wait()
         except Exception as error:  # The function is a stranger's, and may raise anything.

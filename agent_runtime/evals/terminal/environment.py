@@ -34,7 +34,7 @@ ROOT = Phase(120, "0")
 SETTLE_SECONDS = 1
 KEPT_OUTPUT = 4 << 20
 _IN_BEST_SHELL = 'exec "$(command -v bash || command -v sh)" -c "$0" 2>&1'
-_LOGS = "/logs/agent /logs/verifier /logs/artifacts"
+_LOGS = "/logs/agent /logs/verifier /logs/artifacts /agent-logs"
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,8 @@ async def _await_start(name: str, service: Service, image: Image, seconds: float
 
 
 async def _furnish(name: str, workdir: str | None) -> Environment:
-    script = f'mkdir -p {_LOGS} /agent-logs "$0" && chmod 777 {_LOGS} /agent-logs && cd "$0" && pwd'
+    folders = f"mkdir -p -m 1777 /tmp && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
+    script = f'{folders} && mkdir -p "$0" && cd "$0" && pwd'
     said = await docker("exec", "--user=0", name, "sh", "-c", script, workdir or ".")
     return Environment(name, said.decode().removesuffix("\n"))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, StrictBool, TypeAdapter
 
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.evals.terminal.environment import ROOT, Environment
@@ -17,7 +17,7 @@ Rewards = dict[str, float]
 OUTPUT = "verifier/test-stdout.txt"
 _Number = Annotated[float, Field(allow_inf_nan=False, strict=True)]
 _REWARDS: TypeAdapter[Rewards] = TypeAdapter(
-    Annotated[dict[str, _Number | bool], Field(min_length=1)]
+    Annotated[dict[str, _Number | StrictBool], Field(min_length=1)]
 )
 _SUMMARY = re.compile(r"=\s*short test summary info\s*=", re.IGNORECASE)
 _OUTCOME = re.compile(r"^[ \t]*(PASSED|SKIPPED|XFAIL|FAILED|XPASS|ERROR):?[ \t]+\S", re.MULTILINE)
@@ -67,6 +67,6 @@ def read_rewards(task: Task, logs: Mapping[str, bytes]) -> Rewards:
         if name == "reward.txt":
             return _REWARDS.validate_python({"reward": float(data)})
         return {key: float(value) for key, value in _REWARDS.validate_json(data).items()}
-    except (ValueError, ValidationError):
+    except ValueError:
         wanted = "a finite number" if name == "reward.txt" else "an object of finite numbers"
         raise TaskError(f"{name} must hold {wanted}, and holds {data[:80]!r}.") from None

@@ -1,0 +1,122 @@
+import itertools
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_runtime.errors import ConfigError
+from agent_runtime.evals.terminal.scores import interval, pass_at, summarise
+from agent_runtime.evals.terminal.suite import find_tasks, load_task
+from agent_runtime.evals.terminal.task import Options, TaskError, Unsupported
+from agent_runtime.evals.terminal.trial import Trial
+from agent_runtime.evals.terminal.verifier import OUTPUT, read_rewards
+from tests.terminal.support import harbor, write
+
+SUMMARY = "FAILED in the log\n=== short test summary info ===\n"
+
+
+def version_1(folder, compose):
+    files = {"task.yaml": "instruction: Go.", "run-tests.sh": "", "docker-compose.yaml": compose}
+    return load_task(write(folder, files), Options())
+
+
+def test_files_saved_on_windows_give_the_same_task(tmp_path):
+    text = "<!-- a CANARY line -->\n# canary 2\n\n# Title\nFeed the canary.\n"
+    harbor(tmp_path, 'memory = "1G"\n[agent]\nuser = 0\n', files={"instruction.md": text})
+    task = load_task(tmp_path, Options())
+    assert task.steps[0].instruction == "# Title\nFeed the canary."
+    assert (task.main.options, task.steps[0].agent.user) == ((f"--memory={1 << 30}",), "0")
+    for file in tmp_path / "task.toml", tmp_path / "instruction.md":
+        file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert load_task(tmp_path, Options()) == task
+
+
+@pytest.mark.parametrize(
+    ("toml", "error", "words"),
+    [
+        ("gpus = 1", Unsupported, "gpus"),
+        ('[verifier]\nnetwork_mode = "public"', Unsupported, "network_mode for one phase"),
+        ("[verifier.environment]", Unsupported, "separate verifier"),
+        ("cpus = -1", TaskError, "environment.cpus"),
+        ('memory = "lots"', TaskError, "memory must be a size"),
+        ("cpus = =", TaskError, "line 4"),
+        ('[[steps]]\nname = "../x"', TaskError, "steps.0.name"),
+        ('env = { A = "${HOME}" }', TaskError, "--env HOME"),
+    ],
+)
+def test_what_cannot_run_is_named(tmp_path, toml, error, words):
+    with pytest.raises(error, match=words):
+        load_task(harbor(tmp_path, toml), Options())
+
+
+@pytest.mark.parametrize("line", ["privileged: true", "volumes: [./a:/a]", "network_mode: host"])
+def test_a_compose_file_gets_nothing_of_the_host(tmp_path, line):
+    with pytest.raises(Unsupported, match=line.partition(":")[0]):
+        version_1(tmp_path, f"services:\n  client:\n    {line}")
+
+
+def test_compose_reads_only_the_variables_that_it_is_given(tmp_path):
+    variables = "[HOME, 'A=$HOME', 'B=${T_BENCH_TEST_DIR}', 'C=${HOME:-c}$$']"
+    task = version_1(tmp_path, f"services:\n  client:\n    environment: {variables}")
+    assert task.main.options[:-1] == ("--env=A=", "--env=B=/tests", "--env=C=c$")
+
+
+def test_filters(tmp_path):
+    for name, level in ("a1", "easy"), ("a2", "hard"), ("set/b", "hard"):
+        harbor(tmp_path / name, f'[metadata]\ndifficulty = "{level}"')
+
+    def names(path=tmp_path, **filters):
+        return [entry.name for entry in find_tasks(path, Options(), **filters)]
+
+    assert names() == ["a1", "a2", "set/b"]
+    assert names(tmp_path / "a2") == names(include=["a*"], exclude=["*1"]) == ["a2"]
+    assert names(tags=["Hard"], limit=1) == ["a2"]
+    with pytest.raises(ConfigError, match="No task matches 'c'"):
+        names(include=["a1", "c"])
+    with pytest.raises(ConfigError, match="holds no task"):
+        names(tmp_path / "a1/tests")
+
+
+def test_rewards(tmp_path):
+    task = load_task(harbor(tmp_path), Options())
+
+    def read(**files):
+        logs = {f"verifier/reward.{kind}": data for kind, data in files.items()}
+        return read_rewards(task, {OUTPUT: b"", **logs})
+
+    assert read(txt=b"0.5\r\n") == {"reward": 0.5}
+    assert read(txt=b"1", json=b'{"a": 0, "b": true}') == {"a": 0, "b": 1}
+    bad = [{"txt": data} for data in (b"", b"nan", b"inf", b"yes")]
+    for files in [{}, *bad, *({"json": data} for data in (b"{}", b'{"a": NaN}', b'{"a": "1"}'))]:
+        with pytest.raises(TaskError, match="reward"):
+            read(**files)
+
+
+def test_pytest_summaries(tmp_path):
+    task = version_1(tmp_path, "services: {}")
+
+    def read(text):
+        return read_rewards(task, {OUTPUT: text.encode()})["reward"]
+
+    assert read(f"{SUMMARY}PASSED a\nSKIPPED [1] b\nXFAIL c\n== 3 passed ==") == 1
+    assert [read(f"{SUMMARY}PASSED a\n{bad} b") for bad in ("FAILED", "ERROR", "XPASS")] == [0] * 3
+    for text in "PASSED a", SUMMARY:
+        with pytest.raises(TaskError, match="no pytest summary"):
+            read(text)
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=8), st.integers(1, 8))
+def test_pass_at_k_is_the_share_of_draws_with_a_pass(attempts, k):
+    k = min(k, len(attempts))
+    share = fmean(map(any, itertools.combinations(attempts, k)))
+    assert pass_at(k, len(attempts), sum(attempts)) == pytest.approx(share)
+
+
+def test_the_score_is_over_all_tasks():
+    statuses = {"a": ["passed", "failed"], "b": ["error"] * 2, "c": ["unsupported"] * 2}
+    trials = [Trial(task, 1, "", status) for task, own in statuses.items() for status in own]
+    summary = summarise(trials)
+    assert summary["headline"].startswith("1 of 6 trials passed (16.7%) on 3 task(s); 2 unsupp")
+    assert [row["rate"] for row in summary["pass_at_k"]] == [0.1667, 0.3333]
+    assert interval(0.5, 100) == (0.4038, 0.5962)
