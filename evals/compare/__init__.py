@@ -1,0 +1,1 @@
+"""Whole jobs through this runtime and through its alternatives, on the same weights."""
