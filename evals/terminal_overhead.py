@@ -19,7 +19,8 @@ from statistics import median
 
 TASK = {
     "instruction.md": "Write hello to /tmp/out.\n",
-    "environment/docker-compose.yaml": "services:\n  main:\n    network_mode: none\n",
+    # Without an init process, Harbor would also wait 10 s for the container to stop.
+    "environment/docker-compose.yaml": "services: {main: {network_mode: none, init: true}}\n",
     "solution/solve.sh": "#!/bin/bash\necho hello >/tmp/out\n",
     "tests/test.sh": "#!/bin/bash\ngrep -c hello /tmp/out >/logs/verifier/reward.txt\n",
 }

@@ -41,7 +41,8 @@ def test_a_task_s_own_settings_apply(tmp_path):
         healthcheck = { command = "echo >>/tmp/n; [ $(wc -l </tmp/n) = 2 ]", interval_sec = 0 }
         [agent]\nuser = 1234\n[verifier]\nuser = 99\nenv = { B = "b" }"""
     solve = f'echo "$(id -u) $PWD $A $B" $(ls /sys/class/net) $(cat {limits} 2>/dev/null) $(cat x)'
-    test = '\ufeff#!/bin/sh\r\necho "{\\"$A$B\\": $(id -u), \\"c\\": 1}" >/logs/verifier/reward.json\r\n'
+    verdict = r'echo "{\"$A$B\": $(id -u), \"c\": 1}" >/logs/verifier/reward.json'
+    test = f"\ufeff#!/bin/sh\r\n{verdict}\r\n"
     harbor(tmp_path / "t", toml, solve=solve, files={"environment/x": "x", "tests/test.sh": test})
     results = evaluate(tmp_path / "t", "oracle", "--env", "GIVEN=secret")
     assert outputs(results, "t") == [f"1234 /my work secret  lo {128 << 20} x\n"]

@@ -44,7 +44,7 @@ def add(parser: ArgumentParser) -> None:
     flag("--no-network", action="store_true", help="give no task or build a network")
     flag("--force-build", action="store_true", help="build even where a task has a docker_image")
     flag("--timeout-multiplier", type=_amount, default=1.0, help="scales each task's timeouts")
-    flag("--command-timeout", type=_amount, default=120.0, help="seconds for each of the calls")
+    flag("--command-timeout", type=_amount, default=120.0, help="seconds for each sandbox call")
     add_agent(parser)
 
 

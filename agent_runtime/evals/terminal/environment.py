@@ -32,6 +32,7 @@ from agent_runtime.sandbox.output import Capture
 
 ROOT = Phase(120, "0")
 SETTLE_SECONDS = 1
+MAX_PROCESSES = 8192
 KEPT_OUTPUT = 4 << 20
 _IN_BEST_SHELL = 'exec "$(command -v bash || command -v sh)" -c "$0" 2>&1'
 _LOGS = "/logs/agent /logs/verifier /logs/artifacts /agent-logs"
@@ -136,6 +137,7 @@ async def _removal(names: Sequence[str]) -> AsyncIterator[int]:
 
 async def _start(name: str, argv: Sequence[str], leash: int) -> None:
     options = ["--detach", f"--name={name}", f"--label={LABEL}={os.getpid()}"]
+    options.append(f"--pids-limit={MAX_PROCESSES}")
     starting = asyncio.create_task(docker("run", *options, *argv, pass_fds=[leash]))
     try:
         await asyncio.shield(starting)

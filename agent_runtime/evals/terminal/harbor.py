@@ -3,6 +3,9 @@
 The agent and its model stay in Harbor's process. Only shell commands reach the environment.
 """
 
+# Harbor needs Python 3.12, so it is not installed for development.
+# mypy: disable-error-code="import-not-found"
+
 import asyncio
 from functools import cache, partial
 from importlib.metadata import version

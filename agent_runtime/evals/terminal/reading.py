@@ -36,8 +36,9 @@ def read_data(file: Path, shape: type[T], context: object = None) -> T:
         return TypeAdapter(shape).validate_python(parse(read_text(file)), context=context)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(map(str, first["loc"])) or "the file"
-        raise TaskError(f"In {file}, {key}: {first['msg']}.") from None
+        key = ".".join(map(str, first["loc"])) or "the top level"
+        fault = "It should hold keys and values" if first["type"] == "model_type" else first["msg"]
+        raise TaskError(f"In {file}, {key}: {fault}.") from None
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise TaskError(f"Cannot parse {file}: {error}") from None
 
