@@ -4,6 +4,7 @@ import importlib
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from multiprocessing.connection import Connection
 from typing import Any
+
+from tqdm import tqdm
 
 from agent_runtime import Sandbox, Tool
 from evals.compare import jobs
@@ -70,6 +73,7 @@ class Worker:
 
 def _serve(name: str, args: Namespace, pipe: Connection) -> None:
     os.setpgid(0, 0)
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a kill would leak.
     module = importlib.import_module(f"evals.compare.with_{name.replace('-', '_')}")
     with module.load(args) as side, suppress(EOFError):
         _attempt(side, jobs.warm_up(), lambda _: None)
@@ -81,7 +85,8 @@ def _serve(name: str, args: Namespace, pipe: Connection) -> None:
 
 def _attempt(side: Side, task: Task, ready: Callable[[dict[str, float]], None]) -> dict[str, Any]:
     calls: Calls = []
-    outcomes, turns = [], []
+    outcomes: list[Outcome] = []
+    turns: list[dict[str, Any]] = []
     with ExitStack() as stack:
         started = time.perf_counter()
         box = stack.enter_context(Sandbox(tools=["python"])) if task.files else None
