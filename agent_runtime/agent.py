@@ -31,6 +31,7 @@ from agent_runtime.tools.offer import Offer
 from agent_runtime.tools.picker import Picker
 
 _TOOLS_SHARE = 0.4
+_SMALL_PROMPT = 8192
 Stopped = Result | Conversation | str
 
 
@@ -218,7 +219,12 @@ class Agent:
             most = self._max_tools or min(50, max(8, budget // 800))
             share = int(budget * _TOOLS_SHARE)
             self._picker = Picker(
-                model.count_tool, share, most, strict=bool(self._max_tools), embedder=self.embedder
+                model.count_tool,
+                share,
+                most,
+                strict=bool(self._max_tools),
+                sparing=not self._max_tools and budget <= _SMALL_PROMPT,
+                embedder=self.embedder,
             )
         return Offer(self.catalogue, self._picker, allow)
 

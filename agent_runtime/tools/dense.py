@@ -32,3 +32,7 @@ class DenseIndex:
     def scores(self, queries: Floats, rows: NDArray[np.int64]) -> Floats:
         """The cosine of each query with each of `rows`."""
         return np.asarray(queries @ self._index.reconstruct_batch(rows).T)
+
+    def likeness(self, rows: NDArray[np.int64]) -> Floats:
+        """The cosines of `rows` with one another."""
+        return self.scores(self._index.reconstruct_batch(rows), rows)

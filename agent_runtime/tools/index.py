@@ -26,6 +26,10 @@ TEMPERATURE = 0.07
 """A tool that scores this much less than another gets 1/e of its vote."""
 CANDIDATES = 50
 """How many tools each query puts forward by meaning, and again by words."""
+UNLIKELY = 0.04
+"""A tool with less than this share of the best one's votes is hardly ever the one needed."""
+LOOK_ALIKE, BEATEN = 0.55, 0.4
+"""Of two tools with this cosine, one is beaten if it has less than that share of the other's votes."""
 LONG_REQUEST = 300
 """Past this many characters, the mean of the parts stands for the whole, which halves the work."""
 
@@ -47,8 +51,13 @@ class ToolIndex:
         self._lexical = LexicalIndex(f"{summary(t)} {details(t)}" for t in self.tools)
         self._names = [tool.name for tool in self.tools]
 
-    def search(self, query: str, k: int, *, allow: Collection[str] | None = None) -> list[Tool]:
-        """The `k` best tools, best first. With `allow`, only tools of those names."""
+    def search(
+        self, query: str, k: int, *, allow: Collection[str] | None = None, sparing: bool = False
+    ) -> list[Tool]:
+        """The `k` best tools, best first. With `allow`, only tools of those names.
+
+        A `sparing` search leaves out those that are unlikely, or that a look-alike clearly beats.
+        """
         if not isinstance(query, str):
             raise ConfigError(f"The query must be a string, not {type(query).__name__}.")
         if not isinstance(k, int | np.integer) or k < 0:
@@ -70,7 +79,10 @@ class ToolIndex:
         rows = np.unique(np.concatenate([*nearest, *(_best(row, count) for row in lexical)]))
         scores = self._dense.scores(vectors, rows) + LEXICAL_WEIGHT * lexical[:, rows]
         scores += CONTEXT_WEIGHT * (scores[0] - scores)
-        ranking = np.lexsort((-scores[0], -_votes(scores)))
+        votes = _votes(scores)
+        ranking = np.lexsort((-scores[0], -votes))[: 4 * k if sparing else k]
+        if sparing:
+            ranking = ranking[_contenders(votes[ranking], self._dense.likeness(rows[ranking]))]
         return [self.tools[row] for row in rows[ranking[:k]]]
 
     def _queries(self, request: str) -> tuple[list[str], Floats]:
@@ -90,6 +102,16 @@ def _best(scores: Floats, count: int) -> NDArray[np.intp]:
     """The rows of the `count` highest scores above zero, in no order."""
     rows = np.flatnonzero(scores > 0)
     return rows if len(rows) <= count else rows[np.argpartition(-scores[rows], count)[:count]]
+
+
+def _contenders(votes: NDArray[np.float64], likeness: Floats) -> list[int]:
+    """Of tools in order, those worth showing. A small model picks among look-alikes by chance."""
+    kept: list[int] = []
+    for n, vote in enumerate(votes):
+        beaten = any(likeness[n, m] > LOOK_ALIKE and vote < BEATEN * votes[m] for m in kept)
+        if vote >= UNLIKELY * votes[0] and not beaten:
+            kept.append(n)
+    return kept
 
 
 def _votes(scores: Floats) -> NDArray[np.float64]:

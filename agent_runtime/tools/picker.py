@@ -30,10 +30,12 @@ class Picker:
         most: int,
         *,
         strict: bool,
+        sparing: bool,
         embedder: "EmbedderSource",
     ) -> None:
         self._count, self.share, self._embedder = count, share, embedder
         self.most, self._strict = most, strict  # A strict `most` holds even where more would fit.
+        self._sparing = sparing
         self._listings = WeakKeyDictionary[Tool, tuple[Listing, int] | None]()
         self._index: tuple[Mapping[str, Tool], ToolIndex] | None = None
         self._lock = threading.Lock()
@@ -59,10 +61,11 @@ class Picker:
         """The best tools that are not pinned: one, and as many more as fit beside the pinned."""
         pinned = {name for name, tool in allowed.items() if tool.pinned}
         room = share - sum(found[1] for n in pinned if (found := self.listing(allowed[n])))
-        allow = None if allowed is catalogue else allowed.keys()
+        allow = None if allowed is catalogue and not pinned else allowed.keys() - pinned
         chosen: list[Tool] = []
-        for tool in self._indexed(catalogue).search(query, most + len(pinned) + 4, allow=allow):
-            found = None if tool.pinned else self.listing(tool)
+        index = self._indexed(catalogue)
+        for tool in index.search(query, most + 4, allow=allow, sparing=self._sparing):
+            found = self.listing(tool)
             if found and len(chosen) < most and (found[1] <= room or not chosen):
                 chosen.append(tool)
                 room -= found[1]
