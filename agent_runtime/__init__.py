@@ -26,6 +26,8 @@ _HOMES = {
     "messages": ("Call", "Image", "Result", "Usage"),
     "models.load": ("load_model",),
     "models.prices": ("Prices",),
+    "models.router": ("Router",),
+    "serve": ("aserve_mcp", "serve_mcp"),
     "sandbox": ("Sandbox",),
     "tools.function": ("Context", "tool"),
     "tools.index": ("ToolIndex",),
@@ -56,7 +58,9 @@ if TYPE_CHECKING:
     from agent_runtime.messages import Call, Image, Result, Usage
     from agent_runtime.models.load import load_model
     from agent_runtime.models.prices import Prices
+    from agent_runtime.models.router import Router
     from agent_runtime.sandbox import Sandbox
+    from agent_runtime.serve import aserve_mcp, serve_mcp
     from agent_runtime.tools.function import Context, tool
     from agent_runtime.tools.index import ToolIndex
     from agent_runtime.tools.mcp import MCP
@@ -93,6 +97,7 @@ __all__ = [
     "Overloaded",
     "Prices",
     "Result",
+    "Router",
     "Sandbox",
     "SandboxError",
     "StoreError",
@@ -102,6 +107,8 @@ __all__ = [
     "ToolIndex",
     "ToolOutput",
     "Usage",
+    "aserve_mcp",
     "load_model",
+    "serve_mcp",
     "tool",
 ]

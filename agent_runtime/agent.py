@@ -95,21 +95,33 @@ class Agent:
         return events_of(partial(self._sit, options.get("conversation"), start))
 
     def resume(
-        self, stopped: Stopped, decisions: Decisions = None, *, context: object = None
+        self,
+        stopped: Stopped,
+        decisions: Decisions = None,
+        *,
+        context: object = None,
+        on_event: Emit | None = None,
     ) -> Result:
-        return self._portal.run(self.aresume(stopped, decisions, context=context))
+        return self._portal.run(
+            self.aresume(stopped, decisions, context=context, on_event=on_event)
+        )
 
     async def aresume(
-        self, stopped: Stopped, decisions: Decisions = None, *, context: object = None
+        self,
+        stopped: Stopped,
+        decisions: Decisions = None,
+        *,
+        context: object = None,
+        on_event: Emit | None = None,
     ) -> Result:
         """Go on with a run that was interrupted, or that stopped for approval.
 
         For the second, give a decision by call id, or one for all.
         """
-        if not isinstance(stopped, Result):
-            return await self._sit(stopped, Resume(None, decisions, context), _ignore)
-        conversation = self._sessions.paused(stopped) or stopped.conversation
-        return await self._sit(conversation, Resume(stopped, decisions, context), _ignore)
+        result = stopped if isinstance(stopped, Result) else None
+        if isinstance(stopped, Result):
+            stopped = self._sessions.paused(stopped) or stopped.conversation
+        return await self._sit(stopped, Resume(result, decisions, context), on_event or _ignore)
 
     def context_use(self, conversation: Conversation | str) -> dict[str, int]:
         """The tokens in a conversation's prompt by kind, and those of the budget that are free."""
@@ -177,12 +189,12 @@ class Agent:
     ) -> list[str]:
         """Add the request, and return what the model must be told beforehand."""
         if isinstance(ask, Resume):
-            return await self._sessions.furnish(conversation, ())
+            return await self._sessions.furnish(conversation, (), emit)
         read = partial(ask.read, model.takes)
         request, remarks, usage = await in_thread(read) if ask.paths else read()
         for remark in remarks:
             emit(Notice(remark))
-        remarks += await self._sessions.furnish(conversation, ask.paths)
+        remarks += await self._sessions.furnish(conversation, ask.paths, emit)
         ask.enter(conversation, request, usage)
         return remarks
 

@@ -53,7 +53,7 @@ class Meter:
             turn = await self.model.generate(prompt, rules, listen)
             ended(turn.reply, turn.usage, turn.cut_off)
         self.spent.usage += turn.usage
-        self.ran_out = limited and turn.cut_off and turn.usage.output_tokens >= int(room)
+        self.ran_out = limited and turn.cut_off
         return turn
 
     def tick(self) -> None:

@@ -67,3 +67,12 @@ def _write_beneath(root: Path, path: PurePosixPath, data: bytes) -> None:
         fd = os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
         with os.fdopen(fd, "wb") as file:
             file.write(data)
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """Changes when the file does, as when a service reuses a path for another user's upload."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -103,7 +103,7 @@ class Run:
             self.progress.step, self.progress.waiting = step, list(executor.waiting)
 
         def listen(update: Prefill | Text | Call) -> None:
-            if len(times) == 1 and not isinstance(update, Prefill):
+            if len(times) == 1 and not (isinstance(update, Prefill) and update.done < update.total):
                 times.append(time.time())
             if isinstance(update, Call):
                 executor.start(replace(update, step=step, id=f"call_{uuid.uuid4().hex[:12]}"))
@@ -137,7 +137,11 @@ class Run:
             if must_call and not tools:
                 raise ConfigError("tool_choice is 'required', but this run has no tool to call.")
             rules = replace(
-                self.rules, tools=tools, must_call=must_call, struggling=self.progress.struggling
+                self.rules,
+                tools=tools,
+                odds=self.offer.odds,
+                must_call=must_call,
+                struggling=self.progress.struggling,
             )
             try:
                 return await self.meter.generate(prompt, size, rules, listen)

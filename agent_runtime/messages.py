@@ -107,7 +107,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Timing:
-    """When a turn was asked for, when its first text or call came, and its end, in Unix time."""
+    """When a turn was asked for, when its prompt had been read, and its end, in Unix time."""
 
     started: float
     first_output: float
@@ -170,6 +170,16 @@ class Results:
 
 
 Message = User | Reply | Results
+
+
+def media_of(message: Message) -> list[Media]:
+    if isinstance(message, Results):
+        return [image for call in message.calls for image in call.images]
+    return [] if isinstance(message, Reply) else list(message.media)
+
+
+def modality(media: Media) -> Modality:
+    return "image" if isinstance(media, Image) else "audio"
 
 
 def without_tools(messages: Iterable[Message]) -> list[Message]:

@@ -82,9 +82,9 @@ class Resources:
 
     def _load(self) -> Model:
         given = self._given
-        if isinstance(given, Model):
-            return given
-        return given() if callable(given) else load_model(given)
+        if callable(given):  # A `Router` too, which loads its models when called.
+            return given()
+        return given if isinstance(given, Model) else load_model(given)
 
     async def _close(self) -> None:
         async with self._lock:

@@ -4,11 +4,14 @@ import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.store import Stored
-from agent_runtime.messages import Result
+from agent_runtime.errors import SandboxError
+from agent_runtime.events import Emit, Notice
+from agent_runtime.files import stamp
+from agent_runtime.messages import Result, Results
 from agent_runtime.tools.catalogue import Catalogue
 
 MAX_PAUSED = 1024
@@ -19,11 +22,10 @@ _NAMED = 20
 class Sessions:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._passing = WeakSet[Conversation]()
+        self._passing, self._met = WeakSet[Conversation](), WeakSet[Conversation]()
         self._paused: dict[Conversation, None] = {}
         self._recent: dict[Conversation, None] = {}
         """Stored ones that would otherwise be read again, and lose their KV cache, for each run."""
-        self._furnished = WeakKeyDictionary[Conversation, str]()
         self._lock = threading.Lock()
 
     def passing(self) -> Conversation:
@@ -42,7 +44,7 @@ class Sessions:
         with self._lock:
             self._paused.clear()
             self._recent.clear()
-            self._furnished.clear()
+            self._met.clear()
 
     @asynccontextmanager
     async def using(self, conversation: Conversation) -> AsyncIterator[None]:
@@ -55,13 +57,25 @@ class Sessions:
             if left and left in self._passing:
                 await self._catalogue.end_session(left.session)
 
-    async def furnish(self, conversation: Conversation, paths: Sequence[Path]) -> list[str]:
-        """Put attachments in the sandbox, with earlier ones if it is new. Says where they are."""
-        if self._furnished.get(conversation) != conversation.session:
-            earlier = map(Path, conversation.state.attached)
-            paths = list(dict.fromkeys([*filter(Path.exists, earlier), *paths]))
-        inside = await self._catalogue.put_files(conversation.session, paths) if paths else []
-        self._furnished[conversation] = conversation.session
+    async def furnish(
+        self, conversation: Conversation, paths: Sequence[Path], emit: Emit
+    ) -> list[str]:
+        """Put new and earlier attachments in the sandbox. Returns what the model must know."""
+        if conversation not in self._met:  # Its earlier calls ran in another sandbox.
+            self._met.add(conversation)
+            results = (m for m in conversation.messages if isinstance(m, Results))
+            used = {call.name for message in results for call in message.calls}
+            await self._catalogue.rejoin(conversation.session, used)
+        earlier = [
+            Path(p) for p, was in conversation.state.attached.items() if stamp(Path(p)) == was
+        ]
+        inside: list[str] = []
+        for path in dict.fromkeys([*earlier, *paths]):
+            try:
+                inside += await self._catalogue.put_files(conversation.session, [path])
+            except SandboxError as error:
+                if path in paths:
+                    emit(Notice(f"{path.name} is not in the sandbox. {error}"))
         more = f" and {len(inside) - _NAMED} more" * (len(inside) > _NAMED)
         return [f"Read-only in the sandbox: {', '.join(inside[:_NAMED])}{more}"] * bool(inside)
 

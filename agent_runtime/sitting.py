@@ -13,6 +13,7 @@ from typing import TypedDict, Unpack
 from agent_runtime.attachments import read_attachment
 from agent_runtime.context.conversation import Conversation, Progress
 from agent_runtime.errors import ConfigError
+from agent_runtime.files import stamp
 from agent_runtime.messages import Document, Modality, Result, Usage, User
 from agent_runtime.models.model import Priority
 from agent_runtime.tools.function import as_tool
@@ -61,7 +62,7 @@ class Start:
         )
         progress.spent.usage = usage
         state = conversation.state
-        state.attached = list(dict.fromkeys([*state.attached, *map(str, self.paths)]))
+        state.attached |= {str(path): stamp(path) for path in self.paths}
         conversation.add(request)
         state.progress, conversation.context = progress, self.context
 
@@ -75,7 +76,8 @@ class Resume:
     def check(self, conversation: Conversation) -> dict[str, bool]:
         """The decision on each pending call that has one."""
         progress, pending = conversation.state.progress, [call.id for call in conversation.pending]
-        if not progress or (self.stopped and [c.id for c in self.stopped.pending] != pending):
+        other = self.stopped and not (pending and [c.id for c in self.stopped.pending] == pending)
+        if not progress or other:
             raise ConfigError(
                 "That run is not unfinished, and does not wait for approval. "
                 "It may have been resumed already."

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from agent_runtime.attachments.attachment import (
     Attachment,
-    Document,
     MissingExtra,
     printable,
     some_of,
@@ -14,6 +13,7 @@ from agent_runtime.attachments.pdf import read_pdf
 from agent_runtime.attachments.text import MAX_BYTES, read_text
 from agent_runtime.attachments.walk import survey
 from agent_runtime.errors import ConfigError
+from agent_runtime.messages import Document
 
 
 def read_folder(folder: Path, name: str) -> Attachment:

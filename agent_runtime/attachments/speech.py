@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from agent_runtime.errors import ConfigError, ModelError
 from agent_runtime.models.hub import find_model
+from agent_runtime.quiet import quiet
 
 Samples = NDArray[np.int16]
 
@@ -111,24 +112,23 @@ def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, s
 def _load(name: str) -> tuple[Any, Any]:
     import torch
     from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
-    from transformers.utils.logging import set_tqdm_hook
 
     # The stock Whisper code draws this warning on itself.
     logging.getLogger("transformers.generation.utils").addFilter(
         lambda record: "begin_suppress_tokens" not in record.getMessage()
     )
-    hook = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
     advice = "Set AGENT_RUNTIME_WHISPER to the folder or the Hugging Face id of a Whisper model."
     try:
         folder = find_model(name)
         if AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type != "whisper":
             raise ModelError(f"{name} is not a Whisper model.")
-        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
-        processor = WhisperProcessor.from_pretrained(folder)
+        with quiet():
+            model: Any = WhisperForConditionalGeneration.from_pretrained(
+                folder, dtype=torch.float32
+            )
+            processor = WhisperProcessor.from_pretrained(folder)
     except Exception as error:  # Each library has its own types for a damaged file.
         raise ConfigError(f"Cannot transcribe speech: {error} {advice}") from error
-    finally:
-        set_tqdm_hook(hook)
     return processor, model.to("cuda" if torch.cuda.is_available() else "cpu")
 
 

@@ -102,7 +102,8 @@ class _Chat:
             raise ConfigError("Its calls need approval. Run in a terminal, or add --yes.")
         decisions = {call.id: approve(call) is True for call in pending if approve}
         started = time.monotonic()
-        result = self._agent.resume(self.conversation, decisions)
+        with self._terminal.showing():
+            result = self._agent.resume(self.conversation, decisions, on_event=self._terminal.show)
         report(result, time.monotonic() - started, self._args.save_files, self._terminal)
 
     def _show_context(self) -> None:

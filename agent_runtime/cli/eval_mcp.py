@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli import setup
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import ConfigError
@@ -28,7 +27,8 @@ def main(args: Namespace, terminal: Terminal) -> int:
     tasks = load_tasks(task_file(Path(args.path)))[: args.limit]
     model = cache(lambda: setup.model_from(args))
     own_judge = args.judge or args.judge_served_name
-    judge = cache(lambda: setup.model_from(_judge_flags(args))) if own_judge else model
+    key = "AGENT_RUNTIME_JUDGE_API_KEY" if args.judge else setup.API_KEY
+    judge = cache(lambda: setup.model_from(_judge_flags(args), key)) if own_judge else model
     if args.check_judge:
         report = _check_judge(tasks, judge)
         rows = _judge_rows(report)
@@ -45,7 +45,7 @@ def main(args: Namespace, terminal: Terminal) -> int:
 def _judge_flags(args: Namespace) -> Namespace:
     chosen = {"model": args.judge or args.model, "served_name": args.judge_served_name}
     plain = {"dialect": None, "draft_model": None, "temperature": 0.0, "think": False}
-    return Namespace(**vars(args) | chosen | plain)
+    return Namespace(**vars(args) | chosen | plain | {"context_limit": None, "takes": None})
 
 
 def _check_judge(tasks: Sequence[Task], judge: Loader) -> dict[str, Any]:
@@ -101,17 +101,8 @@ def _runner(args: Namespace, servers: list[MCP], model: Loader, judge: Loader) -
     servers = [*servers, *(server for path in args.mcp for server in MCP.from_config(path))]
     if not servers and not tools:
         raise ConfigError("There are no tools. Give the tasks' servers with --mcp CONFIG.json.")
-    agent = Agent(
-        model,
-        [tools, servers],
-        instructions=args.instructions,
-        tool_choice=args.tool_choice,
-        max_steps=args.max_steps,
-        max_tools=args.max_tools,
-        embedder=args.embedder,
-        context_tokens=args.context_tokens,
-        approve=lambda call: args.yes,  # A refusal lets the task go on.
-    )
+    # A refusal lets the task go on.
+    agent = setup.agent_from(args, lambda call: False, model=model, tools=[tools, servers])
     return Runner(agent, servers, Judge(judge), args.timeout, args.allow_missing_tools)
 
 

@@ -9,6 +9,8 @@ from agent_runtime.agent import Agent
 from agent_runtime.budget import Budget
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.models.load import is_url, load_model
+from agent_runtime.resources import ModelSource
+from agent_runtime.tools.catalogue import ToolLike
 from agent_runtime.tools.executor import Approver
 from agent_runtime.tools.mcp import MCP
 
@@ -16,12 +18,20 @@ if TYPE_CHECKING:
     from agent_runtime.models.local import LocalModel
     from agent_runtime.models.server.model import ServerModel
 
+API_KEY = "AGENT_RUNTIME_API_KEY"
 
-def agent_from(args: Namespace, ask: Approver | None = None) -> Agent:
-    """Its model loads when it opens."""
+
+def agent_from(
+    args: Namespace,
+    ask: Approver | None = None,
+    *,
+    model: ModelSource = None,
+    tools: "ToolLike | None" = None,
+) -> Agent:
+    """Its model loads when it opens. `model` and `tools` take the place of their flags."""
     return Agent(
-        lambda: model_from(args),
-        tools_from(args),
+        model or (lambda: model_from(args)),
+        tools_from(args) if tools is None else tools,
         instructions=args.instructions,
         tool_choice=args.tool_choice,
         max_steps=args.max_steps,
@@ -43,11 +53,14 @@ def tools_from(args: Namespace) -> list[Any]:
     return tools
 
 
-def model_from(args: Namespace) -> "LocalModel | ServerModel":
+def model_from(args: Namespace, key: str = API_KEY) -> "LocalModel | ServerModel":
+    """`key` names the variable that holds a server's key."""
     return load_model(
         args.model,
-        api_key=os.environ.get("AGENT_RUNTIME_API_KEY") if is_url(args.model) else None,
+        api_key=os.environ.get(key) if is_url(args.model) else None,
         served_name=args.served_name,
+        context_limit=args.context_limit,
+        takes=args.takes,
         device=args.device,
         quantize=None if args.quantize == "none" else args.quantize,
         dialect=args.dialect,

@@ -37,13 +37,16 @@ class State:
     folded: int = 0
     """The messages before this position have left the prompt, but for the one at `kept`."""
     kept: int = 0
-    attached: list[str] = field(default_factory=list)
-    """The paths of its attachments, for the sandbox."""
+    attached: dict[str, tuple[int, int] | None] = field(default_factory=dict)
+    """The paths of its attachments, for the sandbox, each with its `stamp`."""
     progress: Progress | None = None
 
 
 class Conversation:
     """Runs that are given the same `Conversation` continue it, one at a time."""
+
+    view: View
+    _saved: int
 
     def __init__(self) -> None:
         self.id = self.session = uuid.uuid4().hex
@@ -106,7 +109,7 @@ class Conversation:
         self.messages = messages
         """Everything said, called and returned, never cut."""
         self.state, self.memory = state, Memory()
-        self.view: View = View()
+        self.view = View()
         self.context: object = None
         """The caller's object for the run in progress, which is never stored."""
-        self._saved: int = len(messages)
+        self._saved = len(messages)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from agent_runtime.context.clipping import MIN_CHARACTERS, Clipper
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.frame import Frame
-from agent_runtime.context.media import media_of, readable, with_only
+from agent_runtime.context.media import readable, with_only
 from agent_runtime.context.view import Entry, View
-from agent_runtime.messages import Reply, Results, User
+from agent_runtime.messages import Reply, Results, User, media_of
 
 _RESULTS_SHARE = 0.45
 _WITH_IMAGES_SHARE = 0.7

@@ -4,18 +4,20 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from agent_runtime.context.view import Entry
-from agent_runtime.messages import Call, Image, Media, Message, Modality, Reply, Results
-
-
-def media_of(message: Message) -> list[Media]:
-    if isinstance(message, Results):
-        return [image for call in message.calls for image in call.images]
-    return [] if isinstance(message, Reply) else list(message.media)
+from agent_runtime.messages import (
+    Call,
+    Media,
+    Message,
+    Modality,
+    Reply,
+    Results,
+    media_of,
+    modality,
+)
 
 
 def readable(entry: Entry, takes: Collection[Modality]) -> Entry:
-    kinds = {id(m): "image" if isinstance(m, Image) else "audio" for m in media_of(entry.whole)}
-    kept = [m for m in media_of(entry.whole) if kinds[id(m)] in takes]
+    kept = [media for media in media_of(entry.whole) if modality(media) in takes]
     return with_only(entry, kept, "you cannot take them")
 
 

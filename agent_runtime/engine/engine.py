@@ -16,6 +16,7 @@ from agent_runtime.engine.cache import common_prefix
 from agent_runtime.engine.drafts import Drafter
 from agent_runtime.engine.grammar import Grammar, Sampler
 from agent_runtime.engine.job import Job
+from agent_runtime.engine.memory import tokens_that_fit
 from agent_runtime.engine.odds import Odds
 from agent_runtime.engine.options import EngineOptions
 from agent_runtime.engine.pins import PinStore, renew
@@ -42,6 +43,8 @@ class Engine:
         tower: Tower | None = None,
     ) -> None:
         self.tower = tower
+        trained = runner.network.context_limit
+        self.context_limit = min(trained, tokens_that_fit(runner.network.page) or trained)
         self.runner, self._vocabulary, self._pins = runner, vocabulary, pins
         self.options, self._draft_models, self._odds = options, draft_models, Odds()
         self._lock, self._arrival = threading.Lock(), threading.Event()
@@ -84,7 +87,7 @@ class Engine:
                 job.cancelled = True
 
     def _new_job(self, request: Request, emit: Callable[[Update | Exception], None]) -> Job:
-        limit = self.runner.network.context_limit
+        limit = self.context_limit
         if len(request.prompt) + request.max_tokens > limit:
             raise ContextOverflow(
                 f"A prompt of {len(request.prompt):,} tokens and {request.max_tokens:,} of output "

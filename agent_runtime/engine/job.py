@@ -91,11 +91,11 @@ class Job:
         was_prefilling, kept = self.prefilling, len(segment.tokens)
         chosen: list[int] = []
         ended = False
-        if segment.wanted and not self.output:
-            for token, bias in self.request.opening_bias.items():
-                logits[0, token] += bias
         for position, row, step in zip(segment.wanted, logits, [*self._draft, None], strict=False):
             kept = position + 1
+            if self.request.bias:
+                for token, bias in self.request.bias(self.output + chosen).items():
+                    row[token] += bias
             token = self.sampler.choose(row, self.grammar)
             if step and self.drafter:
                 self.drafter.note(step, token == step.guess.token)

@@ -1,7 +1,7 @@
 """What the engine is asked, and what it reports."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 
@@ -43,8 +43,8 @@ class Request:
     """In llguidance's Lark syntax."""
     forecast: Callable[[bytes], Iterable[Forecast]] | None = None
     """Given the output so far, the ways in which it may go on. They exclude one another."""
-    opening_bias: Mapping[int, float] = field(default_factory=dict)
-    """Added to these tokens' logits for the first token of the output."""
+    bias: Callable[[list[int]], Mapping[int, float]] | None = None
+    """Given the output so far, what to add to the logits of the next token."""
     marks: tuple[int, ...] = ()
     """Lengths of the prompt's prefixes that other prompts are likely to share."""
     interactive: bool = True

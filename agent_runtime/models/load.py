@@ -3,8 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -15,6 +14,7 @@ from agent_runtime.messages import ToolSpec
 from agent_runtime.models.hub import find_model
 from agent_runtime.models.server.options import ServerOptions, SharedOptions
 from agent_runtime.portal import on_own_thread
+from agent_runtime.quiet import quiet
 
 if TYPE_CHECKING:
     from agent_runtime.models.local import LocalModel
@@ -139,7 +139,7 @@ def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -
     from agent_runtime.models.local import LocalModel
     from agent_runtime.models.vocabulary import Vocabulary
 
-    with _quiet_transformers():
+    with quiet():  # The stock model runs only for a check, so its advice on speed would mislead.
         vocabulary = Vocabulary(folder)
         dialect = pick_dialect(options.dialect, vocabulary.template)
         for draft in set(drafts.values()):
@@ -154,19 +154,3 @@ def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -
     return LocalModel(
         engine, vocabulary, dialect, think=options.think, name=name, prices=options.prices
     )
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """The stock model runs only for the check, so its advice on speed would mislead."""
-    from transformers.utils import logging as stock
-
-    verbosity, bars = stock.get_verbosity(), stock.is_progress_bar_enabled()
-    stock.set_verbosity(logging.ERROR)
-    stock.disable_progress_bar()  # type: ignore[no-untyped-call]
-    try:
-        yield
-    finally:
-        stock.set_verbosity(verbosity)
-        if bars:
-            stock.enable_progress_bar()  # type: ignore[no-untyped-call]

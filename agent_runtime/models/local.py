@@ -18,16 +18,18 @@ from agent_runtime.messages import (
     ToolSpec,
     Usage,
     User,
+    media_of,
     without_tools,
 )
 from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.forecast import Forecaster
+from agent_runtime.models.leaning import Leaning
 from agent_runtime.models.model import Listener, Rules, Turn
 from agent_runtime.models.pictures import find_pictures
 from agent_runtime.models.prices import FREE, Prices
 from agent_runtime.models.reader import Reader
-from agent_runtime.models.transcript import Encoded, Transcript, media_of
+from agent_runtime.models.transcript import Encoded, Transcript
 from agent_runtime.models.turn_grammar import turn_grammar
 from agent_runtime.models.vocabulary import Vocabulary
 
@@ -51,7 +53,7 @@ class LocalModel:
         self.takes = frozenset[Modality](["image"] if pictures else [])
         self._transcript = Transcript(vocabulary, dialect, think=think, pictures=pictures)
         self.kernel = network.kernel.name
-        self.context_limit = network.context_limit
+        self.context_limit = engine.context_limit
         self.context_tokens = 4096 if cpu else 32768
 
     def __repr__(self) -> str:
@@ -71,8 +73,10 @@ class LocalModel:
         if not declined:
             return turn
         # The model says only that no tool fits, which is no answer. Without tools it gives one.
+        if not (last := turn.second_try(rules)):
+            return replace(turn, cut_off=True)
         bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
-        second, _ = await self._generate(bare, replace(rules, tools=()), listen)
+        second, _ = await self._generate(bare, last, listen)
         return replace(second, usage=turn.usage + second.usage)
 
     async def pin(self, prompt: Prompt, seconds: float) -> str:
@@ -94,9 +98,8 @@ class LocalModel:
         return self.engine.pin_id(tokens)
 
     async def _encode(self, prompt: Prompt) -> Encoded:
-        if self.takes and any(
-            map(media_of, prompt.messages)
-        ):  # Decoding a photo would stall the event loop.
+        # Decoding a photo would stall the event loop.
+        if self.takes and any(map(media_of, prompt.messages)):
             return await asyncio.to_thread(self._transcript.encode, prompt)
         return self._transcript.encode(prompt)
 
@@ -110,14 +113,12 @@ class LocalModel:
             )
         thought = self._transcript.thought(encoded.tokens)
         forecast = Forecaster(self.dialect, rules.tools, _request(prompt)) if rules.tools else None
-        last, opener = prompt.messages[-1], self.vocabulary.encode(self.dialect.opener)[0]
-        invited = isinstance(last, Results) and last.invite_a_call
         request = Request(
             encoded.tokens,
             min(rules.max_tokens or self.context_limit, self.context_limit - size),
             turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), thought),
             forecast=forecast,
-            opening_bias={} if invited else {opener: self.dialect.call_bias(rules.tools)},
+            bias=self._leaning(prompt, rules),
             marks=(encoded.preamble,),
             interactive=rules.priority == "interactive",
             pictures=encoded.pictures,
@@ -141,6 +142,16 @@ class LocalModel:
         usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
         usage = replace(usage, image_tokens=encoded.image_tokens, video_tokens=encoded.video_tokens)
         return Turn(reply, replace(usage, cost=self.price(usage)), cut_off), reader.declined
+
+    def _leaning(self, prompt: Prompt, rules: Rules) -> Leaning | None:
+        dialect, last = self.dialect, prompt.messages[-1]
+        invited = isinstance(last, Results) and last.invite_a_call
+        bias = 0 if invited else dialect.call_bias(rules.tools)
+        if not rules.tools or not (bias or dialect.suggestible):
+            return None
+        names = {t.name: dialect.suggestible * rules.odds.get(t.name, 0) for t in rules.tools}
+        opener = self.vocabulary.encode(dialect.opener)[0]
+        return Leaning(dialect, self.vocabulary, {opener: bias}, names)
 
 
 def _request(prompt: Prompt) -> str:

@@ -1,7 +1,7 @@
 """What the agent needs of a model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from agent_runtime.events import Prefill, Text
@@ -28,6 +28,8 @@ class Rules:
     max_tokens: int | None = None
     answer: AnswerFormat | None = None
     priority: Priority = "interactive"
+    odds: Mapping[str, float] = field(default_factory=dict)
+    """For tools less likely to be wanted than another on offer, the logarithm of the ratio."""
     summarising: bool = False
     struggling: bool = False
     """The run has repeated itself or given an invalid answer. A router then escalates."""
@@ -38,6 +40,15 @@ class Turn:
     reply: Reply
     usage: Usage
     cut_off: bool = False
+
+    def second_try(self, rules: Rules) -> Rules | None:
+        """For asking again without tools. None if `max_tokens` would not pay for the prompt too."""
+        left = rules.max_tokens
+        if left is not None:
+            left -= self.usage.output_tokens + self.usage.input_tokens
+            if left < 1:
+                return None
+        return replace(rules, tools=(), must_call=False, max_tokens=left)
 
 
 Listener = Callable[[Prefill | Text | Call], None]

@@ -13,10 +13,18 @@ from weakref import WeakKeyDictionary
 
 from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, Overloaded
 from agent_runtime.events import Prefill, Text
-from agent_runtime.messages import Call, Image, Modality, Prompt, ToolSpec, Usage, User
+from agent_runtime.messages import (
+    Call,
+    Modality,
+    Prompt,
+    ToolSpec,
+    Usage,
+    User,
+    media_of,
+    modality,
+)
 from agent_runtime.models.load import Name, load_model
 from agent_runtime.models.model import Listener, Model, Rules, Turn
-from agent_runtime.models.server.chat import media_of
 from agent_runtime.portal import in_thread
 
 log = logging.getLogger("agent_runtime")
@@ -180,8 +188,7 @@ class Router:
 
 
 def _needs(prompt: Prompt) -> set[Modality]:
-    media = (item for message in prompt.messages for item in media_of(message))
-    return {"image" if isinstance(item, Image) else "audio" for item in media}
+    return {modality(media) for message in prompt.messages for media in media_of(message)}
 
 
 def _joined(failures: list[ModelError]) -> ModelError:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -13,7 +13,16 @@ import jinja2
 from agent_runtime.engine.cache import common_prefix
 from agent_runtime.engine.requests import Picture, text_of
 from agent_runtime.errors import ConfigError, ModelError
-from agent_runtime.messages import Image, Media, Message, Prompt, Reply, Results, ToolSpec
+from agent_runtime.messages import (
+    Image,
+    Media,
+    Message,
+    Prompt,
+    Reply,
+    Results,
+    ToolSpec,
+    media_of,
+)
 from agent_runtime.models.dialects.dialect import Chat, Dialect
 from agent_runtime.models.pictures import PAD, Part, Pictures, Shown
 from agent_runtime.models.turn_grammar import Thought
@@ -161,12 +170,6 @@ class Transcript:
                     part = part | {"content": _joined(chat.pop()["content"], part["content"])}
                 chat.append(part)
         return chat
-
-
-def media_of(message: Message) -> Sequence[Media]:
-    if isinstance(message, Results):
-        return [image for call in message.calls for image in call.images]
-    return () if isinstance(message, Reply) else message.media
 
 
 def _parts(content: str | list[Part]) -> list[Part]:

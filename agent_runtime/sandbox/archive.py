@@ -4,6 +4,7 @@ import io
 import tarfile
 from pathlib import Path, PurePosixPath
 
+from agent_runtime.attachments import folder_files
 from agent_runtime.errors import SandboxError
 from agent_runtime.files import is_inside
 
@@ -36,25 +37,31 @@ def unpack(archive: bytes) -> dict[str, bytes]:
     return contents
 
 
-def pack(source: Path, name: str = "", *, public: bool = False) -> bytes:
+def pack(source: Path, name: str = "", *, attached: bool = False) -> bytes:
     """A tar archive of a file or a folder. Links inside a folder stay links.
 
-    In a `public` one, every user may read all, and none may write a file.
+    An `attached` one is read-only, and has none of a folder's hidden or ignored files.
     """
-    room = MAX_COPY
+    room, name = MAX_COPY, name or own_name(source)
+    wanted = None
+    if attached and source.is_dir():
+        files = [PurePosixPath(name, file.relative_to(source)) for file in folder_files(source)]
+        wanted = {name, *(str(path) for file in files for path in (file, *file.parents))}
 
-    def checked(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    def checked(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         nonlocal room
+        if wanted and member.name not in wanted:
+            return None
         if (room := room - member.size) < 0:
             raise SandboxError(TOO_LARGE)
-        if public:
+        if attached:
             member.mode = 0o755 if member.isdir() else 0o555 if member.mode & 0o100 else 0o444
         return member
 
     archive = io.BytesIO()
     try:
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            tar.add(source.resolve(), name or own_name(source), filter=checked)
+            tar.add(source.resolve(), name, filter=checked)
     except OSError as error:
         raise SandboxError(f"Cannot copy {error.filename}: {error.strerror}.") from None
     return archive.getvalue()

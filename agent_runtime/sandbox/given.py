@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_runtime.errors import SandboxError
+from agent_runtime.files import stamp
 from agent_runtime.portal import in_thread
 from agent_runtime.sandbox.archive import own_name, pack
 from agent_runtime.sandbox.pool import Box
@@ -30,7 +31,7 @@ class Given:
             for version in versions:
                 if version not in self._places:
                     place = self._free_place(version.name)
-                    await _copy(box, version.source, place)
+                    await _copy(box, version, place)
                     self._places[version] = place
             return [f"{ATTACHMENTS}/{self._places[version]}" for version in versions]
 
@@ -40,7 +41,7 @@ class Given:
             for version, place in list(self._places.items()):
                 if place not in box.attached:
                     try:
-                        await _copy(box, version.source, place)
+                        await _copy(box, version, place)
                     except SandboxError:
                         box.attached.add(place)  # Told once, and tried again in the next container.
                         box.untold.append(f"{ATTACHMENTS}/{place} could not be put back.")
@@ -53,16 +54,17 @@ class Given:
 
 
 def _version(source: Path) -> _Version:
-    try:
-        status = source.stat()
-    except OSError as error:
-        raise SandboxError(f"Cannot copy {source}: {error.strerror}.") from None
-    return _Version(source.resolve(), own_name(source), (status.st_size, status.st_mtime_ns))
+    if not (found := stamp(source)):
+        raise SandboxError(f"Cannot copy {source}: it cannot be read.")
+    return _Version(source.resolve(), own_name(source), found)
 
 
-async def _copy(box: Box, source: Path, place: str) -> None:
+async def _copy(box: Box, version: _Version, place: str) -> None:
+    source = version.source
+    if stamp(source) != version.stamp:
+        raise SandboxError(f"{source} has changed since it was attached.")
     if not (attach := box.container.launch.attach):
         raise SandboxError("A container that the sandbox did not start takes no attachments.")
-    await attach(await in_thread(lambda: pack(source, place, public=True)))
+    await attach(await in_thread(lambda: pack(source, place, attached=True)))
     box.attached.add(place)
     await box.disk.link(f"{ATTACHMENTS}/{place}")

@@ -66,6 +66,11 @@ class Pool:
                 loop = asyncio.get_running_loop()
                 box.idle = loop.call_later(self._settings.idle_timeout, self._drop, session)
 
+    def lose(self, session: str) -> None:
+        """Its container, if it has none here, was another process's. Its next one says so."""
+        if session not in self._boxes:
+            self._lost.add(session)
+
     def end(self, session: str) -> None:
         """Close the session's container in the background, as a run should not wait for that."""
         self._drop(session)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -186,6 +186,13 @@ class Sandbox(ToolSource):
             self._pool.end(session)
 
         await services.call(end())
+
+    async def rejoin(self, session: str, used: Collection[str]) -> None:
+        async def mark() -> None:
+            if any(tool.name in used for tool in self._tools):
+                self._pool.lose(self._key(session))
+
+        await services.call(mark())
 
     async def put_files(self, session: str, paths: Sequence[StrPath]) -> list[str]:
         """Show the host's files to a session, read-only. Returns their paths in the sandbox."""

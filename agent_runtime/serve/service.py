@@ -78,7 +78,7 @@ class Service:
         if len(tools) <= SMALL_CATALOGUE:
             best = _by_words([t for t in tools.values() if self._picker.listing(t)], query)
         else:
-            best = self._picker.search(tools, tools, query, FOUND, _FOUND_CHARACTERS)
+            best = [*self._picker.search(tools, tools, query, FOUND, _FOUND_CHARACTERS)]
             best += [tool for tool in tools.values() if tool.pinned]
         return [found[0] for tool in best if (found := self._picker.listing(tool))]
 

@@ -58,7 +58,7 @@ class RunAgent(Request):
                     decisions = await exchange.ask(result.pending)
                 except AgentRuntimeError as error:
                     return results.of_error(error, [c for c in result.calls if c.error != WAITING])
-                result = await agent.aresume(conversation, decisions)
+                result = await agent.aresume(conversation, decisions, on_event=exchange.show)
         return results.of_run(result, client.take_notice(self.conversation))
 
 

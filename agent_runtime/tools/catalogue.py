@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -67,6 +67,10 @@ class Catalogue:
     async def end_session(self, session: str) -> None:
         for source in self._sources:
             await source.end_session(session)
+
+    async def rejoin(self, session: str, used: Collection[str]) -> None:
+        for source in self._sources if used else ():
+            await source.rejoin(session, used)
 
     async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
         return [path for source in self._sources for path in await source.put_files(session, paths)]

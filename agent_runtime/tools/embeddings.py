@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 from weakref import WeakValueDictionary
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.quiet import quiet
 from agent_runtime.tools.vector_cache import VectorCache
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def _load(name: str) -> SentenceTransformer:
     from sentence_transformers import SentenceTransformer
 
     # On the CPU, because an accelerator's memory is better spent on the language model.
-    with _quiet():
+    with quiet():
         # By folder: given a name, the hub client goes online even with `local_files_only`.
         for repo in (name, f"sentence-transformers/{name}"):
             with suppress(Exception):  # Not a hub name, or downloaded only in part.
@@ -113,26 +113,6 @@ def _load(name: str) -> SentenceTransformer:
                 "Check the name and the network, or set embedder to the folder of a "
                 "sentence-transformers model."
             ) from error
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide the libraries' progress bars and load reports, then restore the user's settings."""
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-    from transformers.utils.logging import set_tqdm_hook
-
-    names = ("sentence_transformers", "transformers", "huggingface_hub")
-    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
-    hook = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
-    try:
-        for logger in levels:
-            logger.setLevel(logging.CRITICAL)
-        with disable_progress_bars():
-            yield
-    finally:
-        set_tqdm_hook(hook)
-        for logger, level in levels.items():
-            logger.setLevel(level)
 
 
 def _fingerprint(model: SentenceTransformer) -> str:

@@ -91,6 +91,8 @@ class Executor:
         )
 
     async def _admit(self, call: Call, previous: asyncio.Task[None] | None) -> Tool:
+        if call.error:  # A server wrote it, and it is malformed or was not on offer.
+            raise ToolError(call.error)
         tool = self._find(call.name)
         if tool is None:
             raise ToolError(f"There is no tool named {call.name!r}.")

@@ -26,10 +26,10 @@ TEMPERATURE = 0.07
 """A tool that scores this much less than another gets 1/e of its vote."""
 CANDIDATES = 50
 """How many tools each query puts forward by meaning, and again by words."""
-UNLIKELY = 0.04
-"""A tool with less than this share of the best one's votes is hardly ever the one needed."""
-LOOK_ALIKE, BEATEN = 0.55, 0.4
-"""Of two tools with this cosine, one is beaten if it has less than that share of the other's votes."""
+LIKELY = 0.2
+"""With this share of the best one's votes, a tool may well serve another part of the request."""
+LOOK_ALIKE = 0.55
+"""Tools with this cosine compete for one part."""
 LONG_REQUEST = 300
 """Past this many characters, the mean of the parts stands for the whole, which halves the work."""
 
@@ -51,12 +51,14 @@ class ToolIndex:
         self._lexical = LexicalIndex(f"{summary(t)} {details(t)}" for t in self.tools)
         self._names = [tool.name for tool in self.tools]
 
-    def search(
-        self, query: str, k: int, *, allow: Collection[str] | None = None, sparing: bool = False
-    ) -> list[Tool]:
-        """The `k` best tools, best first. With `allow`, only tools of those names.
+    def search(self, query: str, k: int, *, allow: Collection[str] | None = None) -> list[Tool]:
+        """The `k` best tools, best first. With `allow`, only tools of those names."""
+        return list(self.weigh(query, k, allow))
 
-        A `sparing` search leaves out those that are unlikely, or that a look-alike clearly beats.
+    def weigh(self, query: str, k: int, allow: Collection[str] | None) -> dict[Tool, float]:
+        """The same, each with its odds against the best tool like it, as a logarithm.
+
+        A tool that is unlikely in itself has low odds too.
         """
         if not isinstance(query, str):
             raise ConfigError(f"The query must be a string, not {type(query).__name__}.")
@@ -65,13 +67,13 @@ class ToolIndex:
         if isinstance(allow, str):
             raise ConfigError(f"allow must be a collection of tool names, such as [{allow!r}].")
         if not self.tools or k == 0:
-            return []
+            return {}
         allowed = np.ones(len(self.tools), bool)
         if allow is not None:
             allowed = np.fromiter(map(set(allow).__contains__, self._names), bool)
         count = min(max(int(k), CANDIDATES), int(allowed.sum()))
         if count == 0:
-            return []
+            return {}
 
         texts, vectors = self._queries(clip(query))
         lexical = np.array([self._lexical.scores(text) * allowed for text in texts])
@@ -80,10 +82,9 @@ class ToolIndex:
         scores = self._dense.scores(vectors, rows) + LEXICAL_WEIGHT * lexical[:, rows]
         scores += CONTEXT_WEIGHT * (scores[0] - scores)
         votes = _votes(scores)
-        ranking = np.lexsort((-scores[0], -votes))[: 4 * k if sparing else k]
-        if sparing:
-            ranking = ranking[_contenders(votes[ranking], self._dense.likeness(rows[ranking]))]
-        return [self.tools[row] for row in rows[ranking[:k]]]
+        best = np.lexsort((-scores[0], -votes))[:k]
+        odds = _odds(votes[best], self._dense.likeness(rows[best[:CANDIDATES]]))
+        return {self.tools[row]: float(value) for row, value in zip(rows[best], odds, strict=True)}
 
     def _queries(self, request: str) -> tuple[list[str], Floats]:
         """The whole request, then its parts, each with its vector."""
@@ -104,14 +105,13 @@ def _best(scores: Floats, count: int) -> NDArray[np.intp]:
     return rows if len(rows) <= count else rows[np.argpartition(-scores[rows], count)[:count]]
 
 
-def _contenders(votes: NDArray[np.float64], likeness: Floats) -> list[int]:
-    """Of tools in order, those worth showing. A small model picks among look-alikes by chance."""
-    kept: list[int] = []
-    for n, vote in enumerate(votes):
-        beaten = any(likeness[n, m] > LOOK_ALIKE and vote < BEATEN * votes[m] for m in kept)
-        if vote >= UNLIKELY * votes[0] and not beaten:
-            kept.append(n)
-    return kept
+def _odds(votes: NDArray[np.float64], likeness: Floats) -> NDArray[np.float64]:
+    """`votes` are in order, and `likeness` covers the first of them."""
+    rivals = np.full(len(votes), LIKELY * votes[0])
+    first = len(likeness)
+    alike = np.where(likeness > LOOK_ALIKE, votes[:first], 0).max(axis=1)
+    rivals[:first] = np.maximum(rivals[:first], alike)
+    return np.log(np.clip(votes / rivals, 1e-9, 1))
 
 
 def _votes(scores: Floats) -> NDArray[np.float64]:

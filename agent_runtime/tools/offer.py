@@ -16,6 +16,7 @@ log = logging.getLogger("agent_runtime")
 SEARCH = "search_tools"
 _FOUND_BY_SEARCH = 3
 _FOUND_BY_STEP = 2
+_LAST_RESORT = -2.5
 
 
 class Offer:
@@ -26,7 +27,8 @@ class Offer:
         self._allow = None if allow is None else set(allow)
         self._share = picker.share
         self._found: list[Tool] = []
-        self._searched: dict[tuple[str, int, int], list[Tool]] = {}
+        self._odds: dict[str, float] = {}
+        self._searched: dict[tuple[str, int, int], dict[Tool, float]] = {}
         self._lent: dict[str, tuple[Tool, Tool]] = {}
         self._all: dict[str, Tool] | None = None
         self._refresh()
@@ -63,11 +65,20 @@ class Offer:
         pinned = [tool for tool in self._allowed.values() if tool.pinned]
         # What every run shows goes first, where the KV cache keeps it.
         fixed = [*pinned, *([] if SEARCH in self._allowed else [_SEARCH])]
-        return self._listings(fixed + await self._best(request, self._picker.most))
+        best = await self._best(request, self._picker.most)
+        self._odds = {tool.name: odds for tool, odds in best.items()}
+        return self._listings([*fixed, *best])
+
+    @property
+    def odds(self) -> dict[str, float]:
+        """How retrieval rates the tools for the request. The runtime's own are a last resort."""
+        own = {SEARCH, *self._lent} - self._allowed.keys()
+        return self._odds | dict.fromkeys(own, _LAST_RESORT)
 
     async def after_step(self, plan: str, calls: Iterable[Call]) -> list[Listing]:
         """Tools that the model searched for, that its words call for, or that an error names."""
         self._refresh()
+        self._odds = {}  # The next step may want any of them.
         if self._fits:
             return self._listings(self._allowed.values())
         found, self._found = self._found, []
@@ -82,7 +93,7 @@ class Offer:
         self._found += found
         return f"Found {', '.join(tool.name for tool in found) or 'nothing'}."
 
-    async def _best(self, query: str, most: int) -> list[Tool]:
+    async def _best(self, query: str, most: int) -> dict[Tool, float]:
         catalogue, allowed = self._all or {}, self._allowed
         key, searched = (query, most, self._share), self._searched
         if key not in searched:

@@ -1,6 +1,7 @@
 """Chooses the tools that a prompt shows."""
 
 import logging
+import math
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agent_runtime")
 
+_WORTH_ITS_TOKENS = math.log(0.15)
 _DESCRIPTION_LENGTHS = (600, 200, 80, 0)
 
 
@@ -30,12 +32,12 @@ class Picker:
         most: int,
         *,
         strict: bool,
-        sparing: bool,
+        sparing: bool = False,
         embedder: "EmbedderSource",
     ) -> None:
         self._count, self.share, self._embedder = count, share, embedder
         self.most, self._strict = most, strict  # A strict `most` holds even where more would fit.
-        self._sparing = sparing
+        self._least_odds = _WORTH_ITS_TOKENS if sparing else -math.inf
         self._listings = WeakKeyDictionary[Tool, tuple[Listing, int] | None]()
         self._index: tuple[Mapping[str, Tool], ToolIndex] | None = None
         self._lock = threading.Lock()
@@ -57,17 +59,16 @@ class Picker:
         query: str,
         most: int,
         share: int,
-    ) -> list[Tool]:
-        """The best tools that are not pinned: one, and as many more as fit beside the pinned."""
+    ) -> dict[Tool, float]:
+        """The best that are not pinned, with their odds: one, and as many more as fit."""
         pinned = {name for name, tool in allowed.items() if tool.pinned}
         room = share - sum(found[1] for n in pinned if (found := self.listing(allowed[n])))
         allow = None if allowed is catalogue and not pinned else allowed.keys() - pinned
-        chosen: list[Tool] = []
-        index = self._indexed(catalogue)
-        for tool in index.search(query, most + 4, allow=allow, sparing=self._sparing):
-            found = self.listing(tool)
+        chosen: dict[Tool, float] = {}
+        for tool, odds in self._indexed(catalogue).weigh(query, most + 4, allow).items():
+            found = self.listing(tool) if odds >= self._least_odds or not chosen else None
             if found and len(chosen) < most and (found[1] <= room or not chosen):
-                chosen.append(tool)
+                chosen[tool] = odds
                 room -= found[1]
         return chosen
 

@@ -1,7 +1,7 @@
 """Tools that come from something with a lifetime, such as a server or a container."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from agent_runtime.files import Files
@@ -31,6 +31,9 @@ class ToolSource(ABC):
 
     async def end_session(self, session: str) -> None:  # noqa: B027
         """Release what was kept for a `CallScope.session` that will make no more calls."""
+
+    async def rejoin(self, session: str, used: Collection[str]) -> None:  # noqa: B027
+        """A session goes on that has called the tools `used`, perhaps in another process."""
 
     async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
         """Let a session's calls read these files and folders. Returns the paths to use for them."""

@@ -84,7 +84,7 @@ def test_compaction_drops_unused_tools():
         "median",
     ]
     model, conversation = ScriptedModel(["ok"] * 6), Conversation()
-    with Agent(model, READY_MADE, context_tokens=1200) as agent:
+    with Agent(model, READY_MADE, context_tokens=1200, max_tools=8) as agent:
         for ask in asks:
             agent.run(ask, conversation=conversation)
     assert all(model.count(prompt) <= 1200 for prompt in model.prompts)

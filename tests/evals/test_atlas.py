@@ -53,7 +53,7 @@ def command(monkeypatch):
     """Runs it with models by name, the agent's under `model`, and gives its status and output."""
 
     def run(*arguments, **models):
-        monkeypatch.setattr(setup, "model_from", lambda args: models.pop(args.model or "model"))
+        monkeypatch.setattr(setup, "model_from", lambda args, *_: models.pop(args.model or "model"))
         args = build_parser().parse_args(["eval", "mcp", *map(str, arguments)])
         out = io.StringIO()
         status = eval_mcp.main(args, Terminal(out, as_json=args.json))

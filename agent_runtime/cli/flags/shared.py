@@ -11,6 +11,8 @@ def add_model(parser: ArgumentParser) -> None:
         "(default: $AGENT_RUNTIME_MODEL, or Qwen/Qwen3.5-2B)",
     )
     add("--served-name", help="the model's name on a server that has several")
+    add("--context-limit", type=positive, help="a server's context, if it does not report it")
+    add("--takes", action="append", choices=["image", "audio"], help="media that a server reads")
     add("--embedder", help="the embedding model that finds tools and passages")
     add("--device", help="cpu, cuda, cuda:N or mps (default: the best present)")
     add("--quantize", choices=["auto", "int8", "int4", "none"], default="auto", type=str.lower)

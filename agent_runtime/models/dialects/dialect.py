@@ -46,6 +46,8 @@ class Dialect(ABC):
     thought = Marks("<think>", "</think>", "\n\n")
     refusals: tuple[str, ...] = ()
     """The starts of stock replies that mean only that no tool fits."""
+    suggestible = 0.0
+    """The weight of `Rules.odds` on the logits, for a family that chooses tools badly."""
 
     def __init__(self, *, native: bool = True) -> None:
         self._native = native  # Otherwise the template knows another format, or none.

@@ -30,6 +30,7 @@ _TYPES = {
 class SmolLM2(Generic):
     name = "smollm2"
     refusals = ("The query cannot be answered", "The given question lacks the parameters")
+    suggestible = 3.0
 
     def recognises(self, template: str) -> bool:
         return "named SmolLM" in template and "tool" not in template

@@ -11,21 +11,14 @@ from agent_runtime.messages import (
     Call,
     Listing,
     Media,
-    Message,
     Prompt,
     Reply,
-    Results,
     ToolSpec,
     User,
+    media_of,
 )
 from agent_runtime.models.dialects.dialect import Chat, Dialect, dumps
 from agent_runtime.models.server.quoting import Quoter
-
-
-def media_of(message: Message) -> Sequence[Media]:
-    if isinstance(message, Results):
-        return [image for call in message.calls for image in call.images]
-    return message.media if isinstance(message, User) else ()
 
 
 def write_chat(prompt: Prompt, dialect: Dialect | None, quote: Quoter, *, media: bool) -> Chat:

@@ -12,9 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from agent_runtime.errors import ModelError
-from agent_runtime.messages import Image, Media, Prompt, Usage
+from agent_runtime.messages import Image, Media, Prompt, Usage, media_of
 from agent_runtime.models.dialects.dialect import dumps
-from agent_runtime.models.server.chat import media_of
 from agent_runtime.models.server.connection import Connection, Unavailable
 from agent_runtime.models.server.requests import Body, Requests
 from agent_runtime.models.server.wire import Details, Reported

@@ -62,7 +62,7 @@ class ServerModel:
 
     async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
         async with self._admitted(rules.priority):
-            answer, last = rules.answer, replace(rules, tools=(), must_call=False)
+            answer = rules.answer
             if answer:  # One that the server cannot enforce is refused before any call runs.
                 self._requests.constraint(answer, rules.summarising)
             # A constraint on the answer would rule out calls, so the model first writes freely.
@@ -76,8 +76,8 @@ class ServerModel:
             elif _fits(turn.reply.text, answer):
                 listen(Text(turn.reply.text))
                 return turn
-            if rules.max_tokens:
-                last = replace(last, max_tokens=max(rules.max_tokens - turn.usage.output_tokens, 1))
+            if not (last := turn.second_try(rules)):
+                return replace(turn, cut_off=True)
             second, _ = await self._request(prompt, last, listen, hold_text=False)
             return replace(second, usage=turn.usage + second.usage)
 
