@@ -24,7 +24,7 @@ Calls = list[tuple[str, dict[str, Any]]]
 
 
 @cache
-def _card_prompt() -> str:
+def card_prompt() -> str:
     card = Path(hf_hub_download(MODEL, "README.md")).read_text(encoding="utf-8")
     return card.split('system_prompt = Template("""')[1].split('"""')[0]
 
@@ -36,7 +36,7 @@ def card_messages(prompt: str, tools: list[Tool]) -> list[dict[str, str]]:
         {"name": t.name, "description": t.description, "parameters": t.parameters} for t in tools
     ]
     listed = json.dumps([{"type": "function", "function": spec} for spec in specs])
-    system = _card_prompt().replace("{{ tools }}", listed)
+    system = card_prompt().replace("{{ tools }}", listed)
     return [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
 
 

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from agent_runtime import Sandbox, Tool
 from evals.compare.task import Task
-from evals.llama_server import _card_prompt
+from evals.llama_server import card_prompt
 
 MAX_STEPS, MAX_TOKENS = 6, 1024
 TOP_TOOLS = 3
@@ -27,7 +27,7 @@ _OUTPUT_CHARACTERS = 1500
 
 def chat_template() -> str:
     """The card's fixed words all go before the tools, so that a prompt cache keeps them."""
-    guide = re.sub(r"You have access to .*?</tools>\s*", "", _card_prompt(), flags=re.DOTALL)
+    guide = re.sub(r"You have access to .*?</tools>\s*", "", card_prompt(), flags=re.DOTALL)
     template = Path(__file__).with_name("smollm2.jinja").read_text(encoding="utf-8")
     return template.replace("GUIDE +", f"{json.dumps(guide)} +")
 
