@@ -9,6 +9,7 @@ import mcp_types as types
 
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import to_jsonable
+from agent_runtime.files import Files
 from agent_runtime.messages import Call, Listing, Result
 from agent_runtime.tools.executor import WAITING
 
@@ -28,13 +29,13 @@ def of_calls(calls: Sequence[Call], notice: str | None) -> types.CallToolResult:
     return _result(data, calls=calls, notice=notice, failed=failed)
 
 
-def of_run(result: Result, notice: str | None) -> types.CallToolResult:
+def of_run(result: Result, files: Sequence[Files], notice: str | None) -> types.CallToolResult:
     output, failed = to_jsonable(result.output), result.stop_reason != "answer"
     data = {
         "output": output,
         "stop_reason": result.stop_reason,
         "calls": [_outcome(call) | {"arguments": call.arguments} for call in result.calls],
-        "files": [*result.files, *result.files.left_out],
+        "files": list(dict.fromkeys(name for made in files for name in (*made, *made.left_out))),
         "usage": to_jsonable(result.usage),
     }
     text = output if isinstance(output, str) else _json(output)

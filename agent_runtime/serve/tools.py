@@ -19,6 +19,8 @@ from agent_runtime.tools.executor import WAITING, Approver, Executor
 from agent_runtime.tools.schema import argument_fault
 from agent_runtime.tools.tool import CallScope
 
+_OVERTAKEN = "Stopped before calls that need approval: a later task took over this conversation."
+
 ConversationName = Annotated[
     str | None,
     Field(
@@ -53,13 +55,17 @@ class RunAgent(Request):
                     exchange.show(event)
             assert isinstance(event, Done)
             result = event.result
+            files = [result.files]  # Each sitting gives only those made since the last.
             while result.pending and exchange.can_ask:
                 try:
                     decisions = await exchange.ask(result.pending)
+                    if decisions.keys() != {call.id for call in conversation.pending}:
+                        raise AgentRuntimeError(_OVERTAKEN)
                 except AgentRuntimeError as error:
                     return results.of_error(error, [c for c in result.calls if c.error != WAITING])
                 result = await agent.aresume(conversation, decisions, on_event=exchange.show)
-        return results.of_run(result, client.take_notice(self.conversation))
+                files.append(result.files)
+        return results.of_run(result, files, client.take_notice(self.conversation))
 
 
 class SearchTools(Request):

@@ -7,6 +7,5 @@ def anyio_backend():
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("AGENT_RUNTIME_HOME", str(tmp_path / "home"))
-    return tmp_path / "home"
+def own_home(home):
+    """Stored conversations and the made token must not pass from one test to the next."""

@@ -15,7 +15,7 @@ from mcp import Client, StdioServerParameters
 
 from agent_runtime.serve import limits
 from agent_runtime.serve.stdio import request_id
-from tests.docker_support import missing
+from tests.mcp_client.support import node_modules
 from tests.serve.support import (
     ALICE,
     BOB,
@@ -69,12 +69,10 @@ async def test_the_python_client_uses_all_three_tools(transport, mode, url):
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_the_typescript_client_uses_all_three_tools(transport, url):
-    if not (modules := os.environ.get("MCP_NODE_MODULES")):
-        missing("MCP_NODE_MODULES names no node_modules folder with @modelcontextprotocol/sdk.")
     server = [url, ALICE] if transport == "http" else COMMAND
     output = subprocess.check_output(
         ["node", HERE / "typescript_client.cjs", *server],
-        env=os.environ | {"NODE_PATH": modules},
+        env=os.environ | {"NODE_PATH": str(node_modules())},
         cwd=ROOT,
         timeout=60,
     )

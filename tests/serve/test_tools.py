@@ -8,6 +8,7 @@ import pytest
 from mcp.shared.exceptions import MCPError
 
 from agent_runtime import Agent, Image, Tool, tool
+from agent_runtime.files import Files
 from agent_runtime.serve import exchange, limits
 from agent_runtime.testing import ScriptedModel
 from tests.serve.support import (
@@ -180,6 +181,37 @@ async def test_a_question_left_open_stops_the_run_and_tells_what_ran(monkeypatch
     ):
         text = await ask(client, [("add", {"a": 20, "b": 22}), ("wipe", {"disk": "x"})])
     assert "no reply came" in text and '"42"' in text and not done
+
+
+async def test_a_run_keeps_its_files_and_its_progress_across_an_approval(monkeypatch):
+    agent, reports = Agent(Obedient(), [guarded([])]), []
+    made = [Files({"before": b"", "both": b""}), Files({"both": b""}, ("after",))]
+    monkeypatch.setattr(agent.catalogue, "take_files", lambda _: asyncio.sleep(0, made.pop(0)))
+
+    async def note(progress, total, message):
+        reports.append(message)
+
+    task = {"prompt": '[["wipe", {"disk": "x"}]]'}
+    async with served(agent) as url, connect(url, elicitation_callback=replying(bool)) as client:
+        result = await client.call_tool("run_agent", task, progress_callback=note)
+    assert result.structured_content["files"] == ["before", "both", "after"]
+    assert "wipe is done" in reports
+
+
+async def test_a_yes_for_a_run_that_was_taken_over_runs_nothing():
+    done = []
+
+    async def late(context, params):
+        await ask(client, "next", conversation="c")
+        return await replying(bool)(context, params)
+
+    async with (
+        served(Agent(Obedient(), [add, guarded(done)])) as url,
+        connect(url, elicitation_callback=late) as client,
+    ):
+        calls = ("add", {"a": 20, "b": 22}), ("wipe", {"disk": "x"})
+        text = await ask(client, calls, conversation="c")
+    assert "a later task took over" in text and '"42"' in text and not done
 
 
 async def test_the_agents_own_approver_has_the_only_say():
