@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
-from weakref import WeakKeyDictionary
 
 from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, Overloaded
 from agent_runtime.events import Prefill, Text
@@ -34,6 +33,7 @@ Rule = Callable[[str, Rules], int]
 
 DOWN_SECONDS = 30.0
 _OUTPUT_TOKENS = 512
+_KEPT_PLACES = 16384
 _SEVERAL = re.compile(r"\b(also|then|both|each|respectively)\b|[.?!;]\s+\S.*[.?!;]\s+\S", re.I)
 _THOUGHT = re.compile(r"```|\b(why|prove|explain|compare|analy[sz]e|debug|implement|plan)\b", re.I)
 
@@ -69,8 +69,8 @@ class Router:
         self._members = [_Member(given) for given in models]
         self._loading, self._lock = threading.Lock(), threading.Lock()
         self._ready = False
-        # A run's request is an object of that run alone, and its entry goes when it does.
-        self._places = WeakKeyDictionary[User, int]()
+        self._places: dict[tuple[float, int], int] = {}
+        """The model that last served each request, least recent first."""
 
     def __call__(self) -> Self:
         """Load the models, as an agent does when it opens. A server that is down is left out."""
@@ -136,14 +136,22 @@ class Router:
                     member.down_until = time.monotonic() + DOWN_SECONDS
                 if started:  # Another model would repeat the text, or the calls.
                     raise
-                log.info("The router passes over model %d: %s", place, error)
+                level = logging.WARNING if isinstance(error, Overloaded) else logging.INFO
+                log.log(level, "The router passes over model %d: %s", place, error)
                 failures.append(error)
             else:
                 member.down_until = 0.0
-                with self._lock:
-                    self._places.update(dict.fromkeys(requests[-1:], place))
+                if requests:
+                    self._remember(requests[-1], place)
                 return turn
         raise _joined(failures)
+
+    def _remember(self, request: User, place: int) -> None:
+        with self._lock:
+            self._places.pop(key := _key(request), None)
+            self._places[key] = place
+            if len(self._places) > _KEPT_PLACES:
+                del self._places[next(iter(self._places))]
 
     def _order(self, requests: list[User], rules: Rules) -> list[int]:
         """The wanted model, larger ones, then smaller ones. Those that were down come last."""
@@ -157,7 +165,7 @@ class Router:
             return len(self._members)
         with self._lock:  # A summary goes to the model that has read those messages.
             own = requests if rules.summarising else requests[-1:]
-            known = [self._places[request] for request in own if request in self._places]
+            known = [self._places[key] for key in map(_key, own) if key in self._places]
         if known or rules.summarising or not requests:
             return known[-1] if known else 0
         wanted = self._rule(requests[-1].text, rules)
@@ -185,6 +193,11 @@ class Router:
                 else:
                     member.model = given() if callable(given) else given
             return member.model
+
+
+def _key(request: User) -> tuple[float, int]:
+    """Not the object, since a prompt holds a copy once the request's tools or media change."""
+    return request.time, hash(request.text)
 
 
 def _needs(prompt: Prompt) -> set[Modality]:

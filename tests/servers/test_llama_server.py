@@ -9,6 +9,7 @@ import pytest
 from jsonschema import validate
 
 from agent_runtime import Agent, Call, ContextOverflow, ModelError, load_model
+from agent_runtime.context.conversation import Conversation
 from agent_runtime.events import Prefill
 from agent_runtime.messages import Listing, Prompt, Reply, Results, User
 from agent_runtime.models.model import AnswerFormat
@@ -145,6 +146,29 @@ def test_the_servers_overflow_is_raised(model, monkeypatch):
     monkeypatch.setattr(model, "context_limit", 4 * CONTEXT)
     with pytest.raises(ContextOverflow, match="answered 400"):
         ask(model, User("x" * CONTEXT))
+
+
+@on_plain
+def test_an_agent_compacts_and_goes_on_after_the_servers_overflow(model, monkeypatch):
+    monkeypatch.setattr(model, "context_limit", 4 * CONTEXT)
+    overflows, generate, conversation = [], model.generate, Conversation()
+
+    async def watched(*arguments):
+        try:
+            return await generate(*arguments)
+        except ContextOverflow as error:
+            overflows.append(str(error))
+            raise
+
+    monkeypatch.setattr(model, "generate", watched)
+    for n in range(10):
+        conversation.add(User(f"Note {n}. " + "word " * (CONTEXT // 50)))
+        conversation.add(Reply("Noted."))
+    with Agent(model, context_tokens=2 * CONTEXT) as agent:
+        result = agent.run("Hello", conversation=conversation)
+    assert overflows and all("answered 400" in text for text in overflows)
+    assert result.stop_reason == "answer" and conversation.state.folded
+    assert result.usage.peak_prompt_tokens < CONTEXT
 
 
 @on_plain

@@ -70,6 +70,7 @@ def test_a_call_starts_while_the_server_still_writes(mock, kind):
         ("weather", "{city: Lima}"),
         ("weather", '["Lima"]'),
         ("weather", '{"city": NaN}'),
+        ("weather", '{"city": "Lima", "days": 1e999}'),
         ("weather", '{"city": 7}'),
         ("unknown", LIMA),
     ],
@@ -79,6 +80,7 @@ def test_a_bad_call_is_reported_and_does_not_run(mock, name, arguments):
     result, ran = run(mock("vLLM", [*calls, *ending("tool_calls")], says("Done.")).url)
     assert ran == ["Oslo"]
     assert [bool(call.error) for call in result.calls] == [True, False]
+    json.dumps(result.calls[0].arguments, allow_nan=False)
 
 
 def test_a_call_that_the_server_left_as_text_is_reported(mock):
@@ -134,6 +136,7 @@ def test_failures_before_any_output_are_retried(mock):
         ([Status(429, headers={"Retry-After": "3600"})], Overloaded),
         ([[chunk(content="Half")]], Overloaded),
         ([[chunk(content="Half"), *ending("abort")]], Overloaded),
+        ([[chunk(content="Half"), *ending("content_filter")]], ModelError),
         ([Status(400, {"error": {"message": "Bad"}})], ModelError),
         ([Status(200, "<html>")], ModelError),
         ([["not json"]], ModelError),
@@ -190,7 +193,18 @@ def test_written_calls_are_read_however_they_are_split(cities, size):
 
 
 @pytest.mark.parametrize(
-    "bad", ['{"name": "weather"}', '{"name": "weather", "arguments": "x"}', '{"name": ', "{'a': 1}"]
+    "bad",
+    [
+        '{"name": "weather"}',
+        '{"name": "weather", "arguments": "x"}',
+        '{"name": ',
+        "{'a': 1}",
+        '{"name": "", "arguments": {}}',
+        '{"name": "weather", "arguments": {"days": NaN}}',
+        pytest.param(
+            '{"name": "weather", "arguments": {"a": ' + "[" * 600 + "]" * 600 + "}}", id="deep"
+        ),
+    ],
 )
 def test_a_written_call_with_no_grammar_may_be_malformed(bad):
     good = {"name": "weather", "arguments": {"city": "Oslo"}}

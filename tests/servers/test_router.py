@@ -1,15 +1,25 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
-from agent_runtime import Agent, Call, ConfigError, ContextOverflow, Image, ModelError, Overloaded
+from agent_runtime import (
+    Agent,
+    Call,
+    ConfigError,
+    ContextOverflow,
+    Image,
+    ModelError,
+    Overloaded,
+    Tool,
+)
 from agent_runtime.events import Text
 from agent_runtime.messages import User
 from agent_runtime.models import router as routing
 from agent_runtime.models.router import Router
 from agent_runtime.testing import ScriptedModel
-from tests.servers.support import Status, ask, says
+from tests.servers.support import WEATHER, Status, ask, says
 
 EASY, HARD = "Weather in Oslo?", "Explain why Oslo is colder than Lima."
 
@@ -51,6 +61,22 @@ def test_concurrent_runs_go_each_to_its_model_and_stay_there():
     assert sorted(asked) == [HARD, EASY]
 
 
+def test_a_run_stays_with_its_model_when_its_request_is_shown_anew(monkeypatch):
+    monkeypatch.setattr(routing, "_KEPT_PLACES", 2)
+    router, request = Router(answering("small"), answering("large")), User(EASY, (WEATHER,))
+    assert who(router, request, struggling=True) == "large"
+    assert who(router, replace(request, tools=())) == "large"  # As compaction leaves it.
+    assert [who(router, User(EASY)) for _ in range(3)] == ["small"] * 3
+    assert len(router._places) == 2
+
+
+def test_a_run_that_repeats_itself_reaches_the_largest_before_it_is_stuck():
+    small = ScriptedModel([[("ping", {})]] * 9)
+    with Agent(Router(small, answering("large")), [Tool("ping", "", {}, str)]) as agent:
+        result = agent.run(EASY)
+    assert (result.stop_reason, result.output, len(result.calls)) == ("answer", "large", 2)
+
+
 def test_an_invalid_answer_is_given_again_by_the_largest():
     with Agent(
         Router(answering("maybe"), answering("1"), answering("2")), output_type=int
@@ -78,10 +104,11 @@ def test_the_model_must_take_the_prompts_media_and_length():
         ask(router, User("long " * 1000, media=photo))
 
 
-def test_a_model_that_is_down_is_passed_over_for_a_while(monkeypatch):
+def test_a_model_that_is_down_is_passed_over_for_a_while(caplog):
     down, request = Failing(Overloaded("Down.")), User(EASY)
     router = Router(down, answering("large"))
     assert [who(router, request), who(router, User(EASY)), down.tries] == ["large", "large", 1]
+    assert [r.levelname for r in caplog.records if "Down." in r.message] == ["WARNING"]
     router._members[0].down_until = 0
     assert [who(router, request), down.tries] == ["large", 1]
     assert [who(router, User(EASY)), down.tries] == ["large", 2]

@@ -113,6 +113,10 @@ class ServerModel:
                     raise
                 await asyncio.sleep(self._connection.backoff(error, attempt))
         reply.finish()
+        if reply.reason == "content_filter" and not reply.calls:
+            raise ModelError(
+                f"The content filter of {self.url} stopped the reply. Reword the task."
+            )
         if must_call and not reply.calls and reply.reason != "length":
             raise ModelError(f"{self.url} made no call, though one was required. Check its flags.")
         if reply.timings.prompt_n >= 32:

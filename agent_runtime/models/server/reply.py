@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import reprlib
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +20,7 @@ log = logging.getLogger("agent_runtime")
 
 MALFORMED = "malformed_call"
 """The name under which a call that cannot be read is reported. No tool runs for it."""
+_MAX_DEPTH = 64
 
 
 @dataclass
@@ -138,8 +141,9 @@ class Incoming:
             log.warning("A call past the limit of %d a turn did not run.", self._rules.max_calls)
             self.reason = "max_calls"
             return
-        if not (isinstance(call.name, str) and isinstance(call.arguments, dict)):
-            call = _malformed(f"{call.name}({call.arguments})")
+        named = isinstance(call.name, str) and call.name
+        if not (named and isinstance(call.arguments, dict) and _is_json(call.arguments)):
+            call = _malformed(reprlib.repr({"name": call.name, "arguments": call.arguments}))
         elif not call.error and all(tool.name != call.name for tool in self._rules.tools):
             call = Call(call.name, call.arguments, error=f"There is no tool named {call.name!r}.")
         elif not call.error:
@@ -153,9 +157,17 @@ def _malformed(text: str) -> Call:
     return Call(MALFORMED, {"text": text[:500]}, error=error)
 
 
+def _is_json(value: object, depth: int = _MAX_DEPTH) -> bool:
+    """Python reads NaN and 1e999, which a server would refuse in every later prompt."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_json(item, depth - 1) for item in items)
+    return not isinstance(value, float) or math.isfinite(value)
+
+
 def _object(text: str) -> dict[str, Any] | None:
-    try:  # `int` refuses NaN and Infinity, which are not JSON.
-        value = json.loads(text, parse_constant=int) if text.rstrip().endswith("}") else None
+    try:
+        value = json.loads(text) if text.rstrip().endswith("}") else None
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
