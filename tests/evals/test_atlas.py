@@ -10,9 +10,10 @@ from agent_runtime import Agent
 from agent_runtime.cli import eval_mcp, setup
 from agent_runtime.cli.flags import build_parser
 from agent_runtime.cli.terminal import Terminal
-from agent_runtime.errors import ConfigError
+from agent_runtime.errors import ConfigError, ContextOverflow
 from agent_runtime.evals.atlas.judge import Judge
 from agent_runtime.evals.atlas.run import Runner
+from agent_runtime.evals.atlas.suite import suite_servers
 from agent_runtime.evals.atlas.tasks import Task, load_tasks
 from agent_runtime.testing import ScriptedModel
 from tests.mcp_client.support import RAW, node_modules
@@ -258,3 +259,19 @@ def test_the_shipped_claims_follow_from_the_enabled_tools(command, monkeypatch):
         for word in words.split():
             assert word in " ".join(result["content"] for result in seen)
             assert word.removeprefix("T") in " ".join(task.claims)
+
+
+def test_a_setup_script_saved_on_windows_makes_the_same_files(tmp_path):
+    script = 'cd "$(dirname "$0")"\ncat\necho a >made\n'
+    (tmp_path / "setup.sh").write_text(script, encoding="utf-8-sig", newline="\r\n")
+    with suite_servers(tmp_path):
+        assert (tmp_path / "made").read_bytes() == b"a\n"
+
+
+def test_an_agent_that_overflows_its_context_is_scored(suite, command, monkeypatch):
+    async def overflow(*_, **__):
+        raise ContextOverflow("Too long.")
+
+    monkeypatch.setattr(Agent, "arun", overflow)
+    _, report = command(*suite(row()), "--json", model=ScriptedModel([]))
+    assert (report["could_not_run"], report["trials"][0]["stop_reason"]) == (0, "length")

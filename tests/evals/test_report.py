@@ -116,3 +116,10 @@ def test_too_many_steps_cost_only_the_longest_trajectory_its_middle(monkeypatch)
     assert re.findall(r"Steps (\d+) to (\d+) are left out", parsed.text) == [("11", "91")]
     assert {"s1-6", "s2-10", "s2-92", "s2-101"} <= set(parsed.values("id"))
     assert "calls: 100" in parsed.text
+
+
+def test_a_lone_surrogate_in_any_key_is_shown():
+    odd = {"k\ud800": "v\udfff"}
+    facts = {**odd, "nested": [odd], "call": Call("f", odd)}
+    html = render_report("t", facts, [Section("a", facts)])
+    assert html.encode().count(rb"k\ud800") == html.count(r"v\udfff") == 6

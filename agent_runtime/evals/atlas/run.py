@@ -9,7 +9,7 @@ from typing import Any
 
 from agent_runtime.agent import Agent
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.errors import AgentRuntimeError
+from agent_runtime.errors import AgentRuntimeError, ContextOverflow
 from agent_runtime.evals.atlas.judge import Judge, Scored
 from agent_runtime.evals.atlas.tasks import Task
 from agent_runtime.messages import Message, Reply, Usage
@@ -87,6 +87,8 @@ class Runner:
             trial = Trial(task.name, stop_reason=result.stop_reason, answer=result.output)
         except TimeoutError:
             trial = Trial(task.name, stop_reason="timeout")
+        except ContextOverflow:  # The agent's own limit, so it counts among the scored tasks.
+            trial = Trial(task.name, stop_reason="length")
         except AgentRuntimeError as error:
             trial = Trial(task.name, str(error))
         finally:

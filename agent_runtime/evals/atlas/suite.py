@@ -1,5 +1,6 @@
 """A suite's folder: its tasks, and if it has them, its servers and the script for its files."""
 
+import codecs
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -37,14 +38,18 @@ def suite_servers(path: Path) -> Iterator[list[MCP]]:
 
 def _set_up(script: Path, workspace: str) -> None:
     try:
+        # With CRLF, `sh` would end each file name and value in a carriage return.
+        text = script.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
         subprocess.run(
-            ["sh", "-e", script],
+            ["sh", "-ec", 'eval "$(cat)"', script],
             cwd=workspace,
-            input=b"",
+            input=text,
             capture_output=True,
             timeout=_SETUP_SECONDS,
             check=True,
         )
+    except OSError as error:
+        raise ConfigError(f"Cannot run {script}: {error.strerror}.") from None
     except subprocess.TimeoutExpired:
         raise ConfigError(f"{script} did not end in {_SETUP_SECONDS} s.") from None
     except subprocess.CalledProcessError as error:
