@@ -2,13 +2,14 @@
 
 import os
 import re
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from agent_runtime.cli.flags.shared import add_agent
 from agent_runtime.cli.setup import agent_from
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import ConfigError
@@ -22,6 +23,7 @@ from agent_runtime.evals.terminal.trial import Outcome, Player, Trial
 from agent_runtime.events import to_jsonable
 from agent_runtime.models.load import DEFAULT_MODEL
 from agent_runtime.portal import Portal
+from agent_runtime.sandbox import Sandbox
 from agent_runtime.sandbox.host import digest
 
 # They change which trials run and where, and no trial's result. So a resumed run may change them.
@@ -38,11 +40,16 @@ def main(args: Namespace, terminal: Terminal) -> int:
             terminal.note(
                 "At temperature 0, attempts repeat each other. Set --temperature.", "yellow"
             )
+    elif unused := [key for key, value in _agent_flags().items() if vars(args)[key] != value]:
+        flags = ", ".join(f"--{key.replace('_', '-')}" for key in unused)
+        terminal.note(f"Only --agent runtime uses {flags}, so this run does not.", "yellow")
     path, plan, configuration = Path(args.path).resolve(), _plan(args), _configuration(args)
     entries = find_tasks(
         path, plan.options, include=args.task, exclude=args.exclude, tags=args.tag, limit=args.limit
     )
     binding = {key: value for key, value in configuration.items() if key not in _FREE}
+    if args.env:  # Kept out of the results, which people share.
+        binding["env_digest"] = digest(repr(sorted(dict(args.env).items())))
     folder = args.output or default_folder(path, binding, reopen=args.retry_errors)
     records = Records(Path(folder).resolve())
     if any(records.folder.is_relative_to(entry.folder) for entry in entries):
@@ -71,6 +78,12 @@ def _plan(args: Namespace) -> Plan:
     return Plan(partial(_player, args), name, options)
 
 
+def _agent_flags() -> dict[str, Any]:
+    """The settings of the built-in agent, with their defaults."""
+    add_agent(parser := ArgumentParser())
+    return vars(parser.parse_args([]))
+
+
 def _model_name(args: Namespace) -> str:
     """Without the password that a URL may hold."""
     return re.sub(r"//[^/]*@", "//", args.model or "")
@@ -78,7 +91,7 @@ def _model_name(args: Namespace) -> str:
 
 def _player(args: Namespace) -> Player:
     if args.agent == "runtime":
-        return agent_from(Namespace(**vars(args), tools=[], mcp=[], sandbox=True))
+        return agent_from(args, tools=[Sandbox()])
     player: Player = args.agent if args.agent in ("oracle", "nop") else load_agent(args.agent)
     return player
 
@@ -86,7 +99,11 @@ def _player(args: Namespace) -> Player:
 def _configuration(args: Namespace) -> dict[str, Any]:
     given = {key: value for key, value in vars(args).items() if key not in _UNRECORDED}
     given["env"] = sorted(dict(args.env))  # The values may be secrets.
-    given["model"] = _model_name(args)
+    if args.agent == "runtime":
+        given["model"] = _model_name(args)
+    else:
+        unused = _agent_flags()
+        given = {key: value for key, value in given.items() if key not in unused}
     given["base_image"] = dict(args.base_image)
     given["version"] = version("agent-runtime")
     if file := args.agent.rpartition(":")[0]:

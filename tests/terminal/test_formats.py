@@ -120,3 +120,25 @@ def test_the_score_is_over_all_tasks():
     assert summary["headline"].startswith("1 of 6 trials passed (16.7%) on 3 task(s); 2 unsupp")
     assert [row["rate"] for row in summary["pass_at_k"]] == [0.1667, 0.3333]
     assert interval(0.5, 100) == (0.4038, 0.5962)
+
+
+@pytest.mark.parametrize("name", ["instruction.md", "tests", "solution", "environment"])
+def test_a_link_does_not_bring_the_host_s_files_in(tmp_path, name):
+    task = harbor(tmp_path / "t", files={"environment/x": ""})
+    (task / name).rename(task / "inner")
+    (task / name).symlink_to("inner")
+    load_task(task, Options())
+    (task / "inner").rename(tmp_path / "outer")
+    (task / "inner").symlink_to(tmp_path / "outer")
+    with pytest.raises(Unsupported, match=f"the link {name}"):
+        load_task(task, Options())
+
+
+def test_compose_with_unset_variables_or_other_files(tmp_path):
+    limits = "{resources: {limits: {cpus: '${CPUS}', memory: '${MEMORY}'}}}"
+    task = version_1(tmp_path, f"services:\n  client:\n    deploy: {limits}")
+    assert task.main.options == ("--env=TEST_DIR=/tests",)
+    with pytest.raises(TaskError, match="add --env KEY"):
+        version_1(tmp_path, "services:\n  client:\n    environment: ['A=${KEY:?needed}']")
+    with pytest.raises(Unsupported, match="include"):
+        version_1(tmp_path, "include: [more.yaml]\nservices: {}")

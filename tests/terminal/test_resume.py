@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from agent_runtime.errors import ConfigError
+from agent_runtime.testing import ScriptedModel
 from tests.sandbox.support import eventually
 from tests.terminal.support import COMMAND, by_task, containers_of, evaluate, harbor, stand_ins
 
@@ -43,3 +44,23 @@ def test_a_folder_holds_one_configuration(tmp_path):
         evaluate(task, "oracle", *output)
     with pytest.raises(ConfigError, match="holds other files"):
         evaluate(task, "nop", "--output", tmp_path)
+
+
+def test_a_variable_s_value_binds_a_run_and_an_unused_flag_does_not(tmp_path, monkeypatch):
+    notes = []
+    monkeypatch.setattr(
+        "agent_runtime.cli.terminal.Terminal.note", lambda _, *a: notes.append(a[0])
+    )
+    run = harbor(tmp_path / "t", "gpus = 1"), "nop", "--output", tmp_path / "out"
+    assert "max_steps" not in evaluate(*run, "--env=A=1", "--max-steps=3")["configuration"]
+    assert "--max-steps" in notes[0]
+    evaluate(*run, "--env=A=1")
+    with pytest.raises(ConfigError, match="env_digest"):
+        evaluate(*run, "--env=A=2")
+
+
+def test_the_built_in_agent_takes_its_flags(tmp_path, monkeypatch):
+    model = ScriptedModel([[("bash", {"command": "touch /tmp/done"})], "Done."])
+    monkeypatch.setattr("agent_runtime.cli.setup.model_from", lambda args: model)
+    [trial] = evaluate(harbor(tmp_path / "t"), "runtime", "--budget-tokens=1")["trials"]
+    assert (trial["stop_reason"], trial["reward"]) == ("budget", 0)

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -68,9 +69,9 @@ def test_an_agent_sees_no_tests_and_its_reward_does_not_count(tmp_path):
     agent = agent_file(
         tmp_path,
         "find /tests /solution /oracle /copy -type f 2>/dev/null | sort; true",
-        f"{forge}; (while sleep 0.5; do {forge}; done) >/dev/null 2>&1 &",
+        forge,
     )
-    harbor(tmp_path / "new", test=f"sleep 1; {CHECK}", image=SLIM)
+    harbor(tmp_path / "new", image=SLIM)
     old = {"task.yaml": "instruction: Go.", "Dockerfile": f"FROM {SLIM}\nCOPY . /copy"}
     secrets = {"run-tests.sh": PYTEST.format("false"), "tests/a.py": "", "solution.sh": ""}
     write(tmp_path / "old", old | secrets)
@@ -79,6 +80,25 @@ def test_an_agent_sees_no_tests_and_its_reward_does_not_count(tmp_path):
     assert outputs(results, "new")[0] == "(no output)"
     assert not any(name in outputs(results, "old")[0] for name in secrets)
     assert "/copy/task.yaml" in outputs(results, "old")[0]
+
+
+def test_a_process_that_waits_for_the_tests_cannot_write_the_reward(tmp_path):
+    forge = "echo '{\"reward\": 1}' >/logs/verifier/reward.json"
+    wait = f"until [ -e /tests ]; do sleep 0.05; done; sh /before; {forge}; touch /tried"
+    agent = agent_file(tmp_path, f"env -i setsid sh -c {shlex.quote(wait)} >/dev/null 2>&1 &")
+    test = f"until [ -e /tried ]; do sleep 0.05; done; {CHECK}"
+    toml = 'workdir = "/"\n[verifier]\ntimeout_sec = 20'
+    harbor(tmp_path / "a", toml, test=test, image=SLIM, files={"environment/before": "true"})
+    unlink = {"environment/before": "rm -r /logs/verifier; mkdir /logs/verifier"}
+    harbor(tmp_path / "b", toml, test=test, files=unlink)
+    results = evaluate(tmp_path, agent, "-n", 2)
+    assert by_task(results, "reward") == {"a": 0, "b": None}
+
+
+def test_a_quiet_container_has_a_plain_log_folder_and_a_count_is_no_pass(tmp_path):
+    test = 'exec 8<&-; echo \'{"right": 0, "tokens": 500}\' >/logs/verifier/reward.json'
+    results = evaluate(harbor(tmp_path / "t", test=test, image=SLIM), "oracle")
+    assert (by_task(results, "reward"), results["failed"]) == ({"t": 250}, 1)
 
 
 def test_a_ready_made_agent_acts_in_each_task_s_container(tmp_path):

@@ -19,7 +19,7 @@ from pydantic import AfterValidator, ConfigDict, ValidationInfo
 from agent_runtime.evals.terminal.reading import Table, read_data
 from agent_runtime.evals.terminal.task import Build, Service, TaskError, refuse
 
-_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)-([^}]*))?\})")
+_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-?])([^}]*))?\})")
 _HARMLESS = {"expose", "ports", "restart", "labels", "pull_policy", "stop_grace_period"}
 # The official harnesses mount these to get at the logs, which are copied out here.
 _LOG_MOUNT = re.compile(r"\$\{?(T_BENCH_TASK_(AGENT_)?LOGS|HOST_\w+)_PATH")
@@ -29,7 +29,9 @@ def _fill(text: str, info: ValidationInfo) -> str:
     def value(match: re.Match[str]) -> str:
         found = (info.context or {}).get(match[1] or match[2])
         unset = not found if match[3] else found is None
-        return "$" if match[0] == "$$" else (match[4] if unset else found) or ""
+        if unset and match[4] == "?":
+            raise TaskError(f"The task reads {match[2]}. To let it, add --env {match[2]}.")
+        return "$" if match[0] == "$$" else (match[5] if unset else found) or ""
 
     return _VARIABLE.sub(value, text)
 
@@ -99,6 +101,7 @@ class _Service(_Open):
 class _File(Table):
     services: dict[str, _Service]
     networks: dict[str, dict[str, Any] | None] = {}
+    include: list[Any] = []
 
 
 def read_compose(
@@ -106,6 +109,7 @@ def read_compose(
 ) -> tuple[Service, tuple[Service, ...], bool]:
     """`main` with the file's changes, the other services in order, and if there is a network."""
     compose = read_data(file, _File, variables)
+    refuse({"`include` in the compose file": compose.include})
     specs = {main.name: _Service()} | compose.services
     for name, spec in specs.items():
         refuse(_lacking(name, spec, main.name))
@@ -154,8 +158,8 @@ def _apply(spec: _Service, base: Service, file: Path, variables: Mapping[str, st
         "user": spec.user,
         "platform": spec.platform,
         "shm-size": spec.shm_size,
-        "memory": spec.mem_limit or limits.memory,
-        "cpus": spec.cpus or limits.cpus,
+        "memory": spec.mem_limit or limits.memory or None,  # An unset ${NAME} is no limit.
+        "cpus": spec.cpus or limits.cpus or None,
         "entrypoint": None if spec.entrypoint is None else "".join(entrypoint[:1]),
         "init": spec.init or None,
         "tty": spec.tty or None,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.terminal import harbor_format, v1_format
-from agent_runtime.evals.terminal.task import Options, Task, TaskError
+from agent_runtime.evals.terminal.task import Options, Task, TaskError, refuse
 
 _FORMATS = {"task.toml": harbor_format.read_task, "task.yaml": v1_format.read_task}
 MAX_DEPTH = 4
@@ -27,7 +27,16 @@ def load_task(folder: Path, options: Options) -> Task:
     task = read(folder, options)
     if not all(step.instruction for step in task.steps):
         raise TaskError(f"The instruction in {folder} is empty.")
+    refuse({f"the link {path}, which leads out of the task": True for path in _outside(task)})
     return task
+
+
+def _outside(task: Task) -> list[Path]:
+    """Links that the host would follow. One inside a copied folder stays a link."""
+    read = [*task.folder.glob("instruction.md"), *task.folder.glob("steps/*/instruction.md")]
+    read += [path for s in task.steps for path in (*s.tests, s.solution, s.files) if path]
+    root = task.folder.resolve()
+    return [p.relative_to(task.folder) for p in read if not p.resolve().is_relative_to(root)]
 
 
 def find_tasks(

@@ -12,7 +12,7 @@ from typing import Literal
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.evals.terminal import agents, oracle, verifier
 from agent_runtime.evals.terminal.engine import Engine
-from agent_runtime.evals.terminal.environment import ROOT, Environment, started
+from agent_runtime.evals.terminal.environment import Environment, started
 from agent_runtime.evals.terminal.suite import Entry, load_task
 from agent_runtime.evals.terminal.task import Phase, Step, Task, Unsupported
 from agent_runtime.messages import Usage, User
@@ -98,8 +98,8 @@ class TrialRun:
                     return
 
     async def _set_up(self, environment: Environment, step: Step) -> None:
-        if self._graded:  # The last step's tests are not for the agent's eyes.
-            await environment.check("rm -rf /tests /solution /logs/verifier/*", ROOT, "Clearing")
+        if self._graded:
+            await verifier.clear(environment)
         if step.files:
             await environment.upload([step.files], environment.directory)
             if step.name and (step.files / "setup.sh").exists():
@@ -152,7 +152,10 @@ class TrialRun:
         rewards = {key: fmean(step.get(key, 0) for step in counted) for key in keys}
         reward = rewards.get("reward", fmean(rewards.values()))
         trial = replace(trial, reward=reward, rewards=rewards)
-        if reward >= 1 and len(self._graded) == len(task.steps):
+        # A mean would let a count, such as of tokens, make up for a failed check.
+        if rewards.get("reward", min(rewards.values())) >= 1 and len(self._graded) == len(
+            task.steps
+        ):
             return replace(trial, status="passed")
         return replace(trial, status="error" if self._error else "failed")
 

@@ -1,7 +1,7 @@
 """Runs a step's tests after the agent, and reads their verdict."""
 
 import re
-import shlex
+import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated
@@ -11,7 +11,6 @@ from pydantic import Field, StrictBool, TypeAdapter
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.evals.terminal.environment import ROOT, Environment
 from agent_runtime.evals.terminal.task import Step, Task, TaskError
-from agent_runtime.sandbox import guest
 
 Rewards = dict[str, float]
 OUTPUT = "verifier/test-stdout.txt"
@@ -21,34 +20,70 @@ _REWARDS: TypeAdapter[Rewards] = TypeAdapter(
 )
 _SUMMARY = re.compile(r"=\s*short test summary info\s*=", re.IGNORECASE)
 _OUTCOME = re.compile(r"^[ \t]*(PASSED|SKIPPED|XFAIL|FAILED|XPASS|ERROR):?[ \t]+\S", re.MULTILINE)
-_CLEAR = "rm -rf /tests /logs/verifier && mkdir -p /logs/verifier && chmod 777 /logs/verifier"
-_FORGED = "forged"
+_VERDICTS = "/.verdicts"
+_CLEAR = f"rm -rf /tests /logs/verifier {_VERDICTS}"
+_OPEN = "mkdir -p -m 777 /logs/verifier"
+# Ours are those that the engine started, which have no parent, the `sleep` and `cat` that keep them
+# alive, and the worker's one spare Python.
+_BUSY = """spare=; for file in /proc/[0-9]*/stat; do
+    read -r _ name state parent _ 2>/dev/null <"$file" || continue
+    case "$name $state $parent" in
+        "(sleep) "* | "(cat) "* | *" Z "* | *" 0") ;;
+        *" 1") busy=1 ;;
+        "(python"*) busy=$busy$spare spare=1 ;;
+        *) busy=1 ;;
+    esac
+done"""
+# Each process follows this link through its own descriptors, and only the tests inherit ours.
+_GUARD = (
+    f'mkdir -p /logs && mkdir -m 711 {_VERDICTS} && mkdir -m 777 "$VERDICT" '
+    "&& ln -s /proc/self/fd/8 /logs/verifier && echo guarded"
+)
 
 
-async def clear(environment: Environment, step: Step) -> None:
-    """Remove the tests and any verdict. An agent that wrote one loses its background processes."""
-    look = f'for f in /logs/verifier/reward.*; do [ -e "$f" ] && echo {_FORGED}; done'
-    outside = replace(environment, directory="/")  # The agent may have removed its directory.
-    if _FORGED in await outside.check(f"{look}; {_CLEAR}; {look}; true", ROOT, "Clearing the logs"):
-        every_call = shlex.join(["sh", "-c", guest.script("kill.sh"), ".*"])
-        await outside.run(every_call, replace(ROOT, user=step.agent.user), "Stopping the agent")
-        await outside.check(_CLEAR, ROOT, "Clearing the logs")
+async def clear(environment: Environment) -> None:
+    """Remove what a step's grading left, which is not for the agent's eyes."""
+    await _as_root(environment, f"{_CLEAR} /solution && {_OPEN}")
 
 
 async def run_tests(
     environment: Environment, task: Task, step: Step, shell_state: str
 ) -> dict[str, bytes]:
     """The files under /logs afterwards, with the tests' output."""
-    await clear(environment, step)
+    private = await _prepare(environment, task)
     await environment.upload(step.tests, "/tests")
     script = "/tests/test.sh" if task.format == "harbor" else "bash /tests/run-tests.sh"
-    done = await environment.run(f"{shell_state}\n{script}", step.verifier, "The verifier")
+    phase = step.verifier
+    if private:  # In a variable, since every user can read a command line.
+        script = f'exec 8<"$_VERDICT"; unset _VERDICT; {script}'
+        phase = replace(phase, variables={**phase.variables, "_VERDICT": private})
+    done = await environment.run(f"{shell_state}\n{script}", phase, "The verifier")
+    return await _collect(environment, private) | {OUTPUT: done.text.encode()}
+
+
+async def _prepare(environment: Environment, task: Task) -> str | None:
+    """Empty /logs/verifier. If any process could write a reward, return the folder behind it."""
+    private = f"{_VERDICTS}/{uuid.uuid4().hex}"
+    look = _BUSY if task.format == "harbor" else ":"  # Version 1 has no reward file.
+    script = f'busy=; {look}; {_CLEAR} && if [ "$busy" ]; then {_GUARD}; else {_OPEN}; fi'
+    return private if "guarded" in await _as_root(environment, script, VERDICT=private) else None
+
+
+async def _as_root(environment: Environment, script: str, **variables: str) -> str:
+    outside = replace(environment, directory="/")  # The agent may have removed its directory.
+    return await outside.check(script, replace(ROOT, variables=variables), "Clearing the logs")
+
+
+async def _collect(environment: Environment, private: str | None) -> dict[str, bytes]:
     try:
         logs = await environment.download("/logs")
+        if not private:
+            return logs
     except AgentRuntimeError:  # The agent's own logs may be too large, and must not cost the grade.
-        verdict = await environment.download("/logs/verifier")
-        logs = {f"verifier/{name}": data for name, data in verdict.items()}
-    return logs | {OUTPUT: done.text.encode()}
+        logs = {}
+    verdict = await environment.download(private or "/logs/verifier")
+    others = {name: data for name, data in logs.items() if name.split("/")[0] != "verifier"}
+    return others | {f"verifier/{name}": data for name, data in verdict.items()}
 
 
 def read_rewards(task: Task, logs: Mapping[str, bytes]) -> Rewards:
