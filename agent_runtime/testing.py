@@ -22,7 +22,7 @@ class ScriptedModel:
     It counts four characters as a token, and writes summaries without using up a turn.
     """
 
-    name = "scripted"
+    name, distractible = "scripted", False
 
     def __init__(
         self,

@@ -96,7 +96,7 @@ def converse(model: Model, facts: list[Fact], talk: Conversation, chance: random
             else:
                 talking.run(fact.text, conversation=talk)
         while length(model, talk) < 10 * BUDGET:
-            text = f"I am reading this:\n{filler(chance, 450)}\nName its topic in a few words."
+            text = f"I am reading this:\n{filler(chance, 220)}\nName its topic in a few words."
             talking.run(text, conversation=talk)
 
 

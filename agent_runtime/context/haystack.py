@@ -121,6 +121,14 @@ def around(text: str, at: int, size: int) -> tuple[int, int]:
     return start, end
 
 
+def sentence_at(text: str, at: int) -> str:
+    start = max(
+        (gap.end() for gap in _BREAK.finditer(text, 0, at + 1) if gap.end() <= at), default=0
+    )
+    gap = _BREAK.search(text, at + 1)
+    return text[start : gap.start() if gap else None]
+
+
 def merged(spans: Iterable[tuple[int, int]], gap: int = 0) -> Sequence[tuple[int, int]]:
     """The spans in order, with those joined that are at most `gap` apart."""
     joined: list[tuple[int, int]] = []

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from agent_runtime.context.clipping import source_name
-from agent_runtime.context.haystack import Haystack, Match, around
+from agent_runtime.context.haystack import Haystack, Match, around, sentence_at
 from agent_runtime.errors import ModelError
 from agent_runtime.messages import Message, Reply, Results
 from agent_runtime.tools.embeddings import Embedder, EmbedderSource, Floats, load_embedder
@@ -18,7 +18,7 @@ from agent_runtime.tools.search_text import clip, encodable
 log = logging.getLogger("agent_runtime")
 
 PASSAGE = 500
-_STRIDE = 300
+_SENTENCE, _STRIDE = 160, 300
 _CANDIDATES = 32
 _CONVINCING = 0.6
 """Where one place has this share of a query's words, there is no need to look for its meaning."""
@@ -40,7 +40,11 @@ class Passage:
     source: int
     start: int
     end: int
+    at: int | None
+    """Where words matched, if they did."""
     score: float = 0.0
+    sure: bool = False
+    """It was ranked by words alone, as the best passages hold most of the query's."""
 
 
 class Memory:
@@ -78,16 +82,28 @@ class Memory:
         with self._lock:
             skip = self._said[request]
             matches = self._haystack.search(query, _CANDIDATES, skip=skip)
-            found = [self._passage(m.text, m.at, m.share) for m in matches]
-            if _convincing(matches) or not self._load(embedder):
-                return found
-            return [p for p in self._by_meaning(query, found) if p.source != skip]
+            if (sure := _convincing(matches)) or not self._load(embedder):
+                return [
+                    replace(self._passage(m.text, m.at), score=m.share, sure=sure) for m in matches
+                ]
+            return [p for p in self._by_meaning(query, matches) if p.source != skip]
 
     def text(self, passage: Passage) -> str:
         return self.sources[passage.source].text[passage.start : passage.end]
 
-    def _passage(self, source: int, at: int, score: float = 0.0) -> Passage:
-        return Passage(source, *around(self.sources[source].text, at, PASSAGE), score)
+    def sentence(self, passage: Passage) -> str:
+        at = passage.at
+        return "" if at is None else sentence_at(self.text(passage), at - passage.start)
+
+    def widened(self, passage: Passage) -> Passage:
+        """With the rest of its paragraph, more or less."""
+        wide = self._passage(passage.source, (passage.start + passage.end) // 2, 2 * PASSAGE)
+        return replace(
+            passage, start=min(wide.start, passage.start), end=max(wide.end, passage.end)
+        )
+
+    def _passage(self, source: int, at: int, size: int = PASSAGE) -> Passage:
+        return Passage(source, *around(self.sources[source].text, at, size), at)
 
     def _load(self, source: EmbedderSource) -> bool:
         if not self._offline:
@@ -102,20 +118,20 @@ class Memory:
                     self._passages, self._vectors = [], []
         return not self._offline
 
-    def _by_meaning(self, query: str, found: list[Passage]) -> list[Passage]:
+    def _by_meaning(self, query: str, matches: list[Match]) -> list[Passage]:
         """Rank the passages that share words with the query, and those embedded ahead."""
         assert self._embedder
         self._embed_more(self._embedder)
         wanted = self._embedder.queries([clip(query)])[0]
         cosines = self._vectors[0] @ wanted if self._vectors else np.zeros(0)
-        known = {(p.source, p.start, p.end): n for n, p in enumerate(self._passages)}
-        ranked = [replace(self._passages[n], score=cosines[n]) for n in np.argsort(-cosines)[:32]]
-        unknown = [p for p in found if (p.source, p.start, p.end) not in known]
-        fresh = iter(self._embed(self._embedder, unknown) @ wanted if unknown else ())
-        for passage in found:
-            row = known.get((passage.source, passage.start, passage.end))
-            cosine = next(fresh) if row is None else cosines[row]
-            ranked.append(replace(passage, score=cosine + _WORDS_WEIGHT * passage.score))
+        best = np.argsort(-cosines)[:_CANDIDATES]
+        ranked = [replace(self._passages[n], score=float(cosines[n])) for n in best]
+        if matches:  # A sentence that is embedded alone is not blurred by its neighbours.
+            sentences = [self._passage(match.text, match.at, _SENTENCE) for match in matches]
+            cosines = self._embed(self._embedder, sentences) @ wanted
+            for match, cosine in zip(matches, cosines, strict=True):
+                score = float(cosine) + _WORDS_WEIGHT * match.share
+                ranked.append(replace(self._passage(match.text, match.at), score=score))
         return sorted(ranked, key=lambda passage: -passage.score)
 
     def _embed_more(self, embedder: Embedder) -> None:
@@ -132,7 +148,7 @@ class Memory:
         places = range(PASSAGE * 2 // 5, len(source.text) + PASSAGE * 2 // 5, _STRIDE)
         if not source.attached or len(places) > _EMBEDDED_AT_ONCE:
             places = places[:_EMBEDDED_OF_A_MESSAGE]
-        return list(dict.fromkeys(self._passage(number, at) for at in places))
+        return list(dict.fromkeys(replace(self._passage(number, at), at=None) for at in places))
 
     def _embed(self, embedder: Embedder, passages: list[Passage]) -> Floats:
         return embedder.passages([encodable(self.text(passage)) for passage in passages])

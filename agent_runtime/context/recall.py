@@ -17,8 +17,7 @@ from agent_runtime.tools.tool import Tool
 _LIKELY = 0.4
 _LIKELY_IN_A_FILE = 0.2
 _MANY, _STANDS_OUT = 8, 0.1
-_NEAR_THE_BEST = 0.7
-_NEAR_THE_BEST_IN_A_FILE = 0.55
+_NEAR_THE_BEST = {True: 0.8, False: 0.7}
 
 
 class Recall:
@@ -37,13 +36,23 @@ class Recall:
 
         def is_wanted(passage: Passage) -> bool:
             if memory.sources[passage.source].attached:
-                least = max(_LIKELY_IN_A_FILE, best * _NEAR_THE_BEST_IN_A_FILE)
+                least = max(_LIKELY_IN_A_FILE, best * _NEAR_THE_BEST[passage.sure])
             else:
-                least = max(_LIKELY, best * _NEAR_THE_BEST, usual + _STANDS_OUT)
+                least = max(_LIKELY, best * _NEAR_THE_BEST[False], usual + _STANDS_OUT)
             said = memory.text(passage).partition(") gave: ")[2] or memory.text(passage)
             return passage.score >= least and said not in shown
 
-        return list({memory.text(p): p for p in found if is_wanted(p)}.values())
+        wanted = list({memory.text(p): p for p in found if is_wanted(p)}.values())
+        return wanted + [memory.widened(p) for p in wanted[:1] if memory.sources[p.source].attached]
+
+    def note(self, passages: Sequence[Passage]) -> str:
+        """A small model overlooks a sentence among others, so the best one is said again."""
+        if not passages:
+            return ""
+        memory, text = self._conversation.memory, self.write(passages)
+        best = memory.sentence(passages[0])
+        again = f"\n\nThe closest match: {best}" * (0 < 3 * len(best) < len(text))
+        return f"Passages that may help, from earlier messages and attachments:\n\n{text}{again}"
 
     def write(self, passages: Iterable[Passage]) -> str:
         """In the order of the conversation, with passages that overlap joined."""

@@ -29,7 +29,6 @@ _PASSAGES_SHARE = 0.15
 _FILE_PASSAGES_SHARE = 0.3
 _SUMMARY_SHARE = 0.08
 _PAGE_SHARE = 0.3
-_RECALLED = "Passages that may help, from earlier messages and attachments:\n\n"
 
 
 class Window:
@@ -49,7 +48,8 @@ class Window:
         self._remarks = remarks
         self._clipper = Clipper(self._request.text)
         self._recall = Recall(conversation, embedder, 3 * frame.share(_PAGE_SHARE))
-        offer.lend(RECALL, self._recall.tool())
+        if offer.has_tools or not frame.model.distractible:
+            offer.lend(RECALL, self._recall.tool())
         self._begun = False
 
     def show(self, tools: Sequence[ToolSpec]) -> None:
@@ -161,8 +161,7 @@ class Window:
         room = min(room, limit or room)
 
         def noted(count: int) -> View:
-            text = self._recall.write(passages[:count])
-            return self._insert(view, text and _RECALLED + text)
+            return self._insert(view, self._recall.note(passages[:count]))
 
         counts = range(1, len(passages) + 1)
         return noted(bisect_left(counts, True, key=lambda n: self._frame.count(noted(n)) > room))

@@ -52,6 +52,7 @@ class LocalModel:
         pictures = find_pictures(engine.tower.folder, vocabulary, cpu=cpu) if engine.tower else None
         self.takes = frozenset[Modality](["image"] if pictures else [])
         self._transcript = Transcript(vocabulary, dialect, think=think, pictures=pictures)
+        self.distractible = bool(dialect.suggestible)
         self.kernel = network.kernel.name
         self.context_limit = engine.context_limit
         self.context_tokens = 4096 if cpu else 32768

@@ -64,6 +64,10 @@ class Model(Protocol):
         """What it reads besides text. Its prompts hold no other media, and it shows them all."""
 
     @property
+    def distractible(self) -> bool:
+        """A tool that it does not need spoils its answers, so it gets no `recall` on its own."""
+
+    @property
     def context_limit(self) -> int:
         """The most tokens of prompt and output together."""
 

@@ -97,6 +97,10 @@ class Router:
         return frozenset(kind for model in self.models for kind in model.takes)
 
     @property
+    def distractible(self) -> bool:
+        return all(model.distractible for model in self.models)
+
+    @property
     def context_limit(self) -> int:
         return max(model.context_limit for model in self.models)
 

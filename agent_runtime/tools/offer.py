@@ -35,6 +35,10 @@ class Offer:
         if unknown := sorted((self._allow or set()) - self._allowed.keys() - {"recall"}):
             log.warning("allow names tools that the agent does not have: %s.", ", ".join(unknown))
 
+    @property
+    def has_tools(self) -> bool:
+        return bool(self._allowed)
+
     def lend(self, definition: Tool, tool: Tool) -> None:
         """Add a tool of the runtime's. All runs share its `definition`, which is checked once."""
         if self._allow is None or tool.name in self._allow:

@@ -79,7 +79,7 @@ def test_old_passages_that_match_a_request_come_back(question, back):
         assert not re.search("7319|customs|Subaru", seen(model.prompts[-1]))
         agent.run(question, conversation=conversation)
     last = model.prompts[-1]
-    assert re.findall("7319|held at customs|Subaru", seen(last)) == [back] * bool(back)
+    assert set(re.findall("7319|held at customs|Subaru", seen(last))) == {back} - {None}
     assert last.messages[-1].text == question and model.count(last) <= 800
 
 

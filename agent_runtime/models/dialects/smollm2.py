@@ -29,7 +29,11 @@ _TYPES = {
 
 class SmolLM2(Generic):
     name = "smollm2"
-    refusals = ("The query cannot be answered", "The given question lacks the parameters")
+    refusals = (
+        "The query cannot be answered",
+        "The given question lacks the",
+        "The question lacks the",
+    )
     suggestible = 3.0
 
     def recognises(self, template: str) -> bool:

@@ -38,6 +38,7 @@ class ServerModel:
         self.name, self.url, self.price = server.model, self._connection.root, options.prices.cost
         self.takes = server.takes if options.takes is None else frozenset(options.takes)
         self.dialect = _dialect(server, options)
+        self.distractible = bool(self.dialect and self.dialect.suggestible)
         self.context_limit = _context_limit(server, options.context_limit)
         roomy = server.kind not in ("llama-server", "Ollama")
         self.context_tokens = min(32768 if roomy else 8192, self.context_limit * 3 // 4)
