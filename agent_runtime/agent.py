@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import AsyncGenerator, Collection, Generator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self, Unpack
@@ -178,7 +179,8 @@ class Agent:
         with conversation.claimed():
             decisions = ask.check(conversation) if isinstance(ask, Resume) else {}
             async with self._resources.running() as model, self._sessions.using(conversation):
-                with traces.run(model.name, conversation.id) as ended:
+                guard = conversation.tentatively() if isinstance(ask, Start) else nullcontext()
+                with traces.run(model.name, conversation.id) as ended, guard:
                     remarks = await self._enter(conversation, ask, model, emit)
                     result = await self._run(conversation, model, remarks, emit).go(decisions)
                     ended(result)

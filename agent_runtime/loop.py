@@ -56,12 +56,9 @@ class Run:
             return self._result("approval") if self.progress.waiting else await self._loop()
         except OverBudget as reason:
             self.emit(Notice(str(reason)))
-            self.conversation.withdraw_unanswered()
             return self._result("budget")
-        except BaseException as error:
-            if isinstance(error, ModelError):
-                error.calls = self._calls()
-            self.conversation.withdraw_unanswered()
+        except ModelError as error:
+            error.calls = self._calls()
             raise
         finally:
             self.meter.tick()

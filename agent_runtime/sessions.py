@@ -3,6 +3,7 @@
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
@@ -12,6 +13,7 @@ from agent_runtime.errors import SandboxError
 from agent_runtime.events import Emit, Notice
 from agent_runtime.files import stamp
 from agent_runtime.messages import Result, Results
+from agent_runtime.portal import services
 from agent_runtime.tools.catalogue import Catalogue
 
 MAX_PAUSED = 1024
@@ -63,6 +65,8 @@ class Sessions:
         """Put new and earlier attachments in the sandbox. Returns what the model must know."""
         if conversation not in self._met:  # Its earlier calls ran in another sandbox.
             self._met.add(conversation)
+            if isinstance(conversation, Stored):
+                conversation.on_delete.append(partial(_end_soon, self._catalogue))
             results = (m for m in conversation.messages if isinstance(m, Results))
             used = {call.name for message in results for call in message.calls}
             await self._catalogue.rejoin(conversation.session, used)
@@ -78,6 +82,10 @@ class Sessions:
                     emit(Notice(f"{path.name} is not in the sandbox. {error}"))
         more = f" and {len(inside) - _NAMED} more" * (len(inside) > _NAMED)
         return [f"Read-only in the sandbox: {', '.join(inside[:_NAMED])}{more}"] * bool(inside)
+
+
+def _end_soon(catalogue: Catalogue, session: str) -> None:
+    services.submit(catalogue.end_session(session))
 
 
 def _keep(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from agent_runtime.context.haystack import Haystack, Match, around, merged
-from agent_runtime.context.view import Entry, texts
+from agent_runtime.context.view import Entry, as_text, texts
 from agent_runtime.messages import Call, Message, Reply, Results, User
 
 MIN_CHARACTERS = 80
@@ -79,9 +79,11 @@ class Clipper:
         return replace(call, output=self._text(call.output, cap, name), error=error)
 
     def _arguments(self, call: Call, cap: int, name: str) -> Call:
-        items = call.arguments.items()
-        clipped = {k: self._text(v, cap, name) if isinstance(v, str) else v for k, v in items}
-        return replace(call, arguments=clipped)
+        def clipped(value: object) -> object:
+            short = self._text(text := as_text(value), cap, name)
+            return value if short is text else short
+
+        return replace(call, arguments={key: clipped(v) for key, v in call.arguments.items()})
 
     def _text(self, text: str, most: int, name: str) -> str:
         if len(text) <= most + _NOTICE:  # The notice would take as much room as it saved.

@@ -13,6 +13,7 @@ from agent_runtime.tools.offer import Offer
 # Well under the budget, as each compaction makes the model read its prompt again.
 _TARGET_SHARE = 0.5
 _OLD_RESULT_CHARACTERS = 160
+_OLD_FILE_CHARACTERS = 1200
 
 
 class Compaction:
@@ -57,8 +58,8 @@ class Compaction:
             return size <= self._budget * _TARGET_SHARE
 
         cut = cuts[min(bisect_left(cuts, True, key=is_roomy), len(cuts) - 1)]
-        alone = self._size(self._wanted, self._head[-1:]) + coming
-        if alone <= self._budget < self._size(self._wanted, self._bones(cut)) + coming:
+        stepped = self._entries[-1] is not self._head[-1]
+        if stepped and self._budget < self._size(self._wanted, self._bones(cut)) + coming:
             return len(self._entries)  # Even the bare bones of the last step do not fit.
         return cut
 
@@ -78,21 +79,25 @@ class Compaction:
                 self._budget,
                 lambda es: self._count(View(kept, tuple(tools), es[0])),
             )
+            if self._count(View(kept, tuple(tools), recap)) > self._budget:
+                recap = None
         return replace(self._view, entries=kept, tools=tuple(tools), recap=recap, partial=True)
 
     def _shrunk(self, entry: Entry) -> Entry:
         entry = with_only(entry)
         if isinstance(entry.shown, Results):
             return self._clipper.under(entry, _OLD_RESULT_CHARACTERS)
-        return entry
+        return self._clipper.under(entry, _OLD_FILE_CHARACTERS) if entry.lasting else entry
 
     def _begins_a_request(self, index: int) -> bool:
         after_a_note = index and self._entries[index - 1].position is None
         return isinstance(self._entries[index].shown, User) and not after_a_note
 
     def _kept(self, cut: int) -> tuple[Entry, ...]:
-        """Notes for earlier requests go too: they only repeat what can be recalled."""
-        rest = (e for e in self._entries[cut:] if e.position is not None or e in self._head)
+        """Passages for earlier requests go too, as they can be recalled again."""
+        rest = (
+            e for e in self._entries[cut:] if e.position is not None or e.lasting or e in self._head
+        )
         return (*self._head * (cut > self._start), *rest)
 
     def _under(self, entry: Entry) -> Entry:

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -50,6 +50,8 @@ class Conversation:
 
     def __init__(self) -> None:
         self.id = self.session = uuid.uuid4().hex
+        self.on_delete: list[Callable[[str], object]] = []
+        """Each is given the session, to release what it kept for that."""
         self._busy = threading.Lock()
         self._begin([], State())
 
@@ -85,13 +87,18 @@ class Conversation:
         self.messages[position:] = messages
         self._saved = min(self._saved, position)
 
-    def withdraw_unanswered(self) -> None:
-        """Forget a request that got no turn, so that trying again does not repeat it."""
-        progress = self.state.progress
-        if progress and progress.request == len(self.messages) - 1:
-            self.rewrite(progress.request)
-            self.state.progress, self.memory = None, Memory()
-            self.view = self.view.before(progress.request)
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """A request added here that gets no turn is forgotten, so a retry repeats nothing."""
+        position, attached = len(self.messages), dict(self.state.attached)
+        try:
+            yield
+        finally:
+            if len(self.messages) == position + 1:
+                self.rewrite(position)
+                self.state.progress, self.state.attached, self.context = None, attached, None
+                self.view, self.memory = self.view.before(position), Memory()
+                self.save()
 
     def save(self) -> None:
         """Write what has changed, all or nothing, if the conversation is a stored one."""

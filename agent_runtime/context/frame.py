@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent_runtime.budget import Meter
-from agent_runtime.context.view import View
+from agent_runtime.context.view import Entry, View
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Emit, Notice
 from agent_runtime.messages import Prompt
@@ -38,6 +38,9 @@ class Frame:
 
     def count(self, view: View) -> int:
         return self.model.count(self.prompt(view))
+
+    def tokens_of(self, text: str) -> int:
+        return self.count(View((Entry.note(text),))) - self.count(View((Entry.note("."),)))
 
     def check_cap(self, size: int) -> None:
         if size > hard_cap(self.model):

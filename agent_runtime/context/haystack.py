@@ -21,6 +21,7 @@ from agent_runtime.tools.search_text import clip
 
 _REACH = 400
 """Words this many characters apart have nothing to do with each other."""
+_BLOCK = 1 << 18
 _MAX_WORDS = 48
 _MAX_HITS = 20_000
 _MAX_ANCHORS = 2000
@@ -45,21 +46,24 @@ class Match:
 
 class Haystack:
     def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._all = ""
+        self._blocks: list[tuple[int, str]] = [(0, "")]
+        """The texts in lower case, end to end, each block with its offset."""
+        self._length = 0
         self._starts = array("q")
         self._found: dict[str, tuple[int, Places]] = {}
         self.extend(texts)
 
     def extend(self, texts: Iterable[str]) -> None:
-        parts, end = [self._all], len(self._all)
+        short = len(self._blocks[-1][1]) < _BLOCK
+        offset, *parts = self._blocks.pop() if short else (self._length, "")
         for text in texts:
-            self._starts.append(end)
+            self._starts.append(self._length)
             parts += [_lower(text), "\n"]
-            end += len(text) + 1
-        self._all = "".join(parts)
+            self._length += len(text) + 1
+        self._blocks.append((offset, "".join(parts)))
 
-    def search(self, query: str, most: int, *, skip: int = -1) -> list[Match]:
-        """The best places, in any text but `skip`. Of equals, those in later texts come first."""
+    def search(self, query: str, most: int, *, skip: Sequence[int] = ()) -> list[Match]:
+        """The best places outside the texts in `skip`. Of equals, later texts come first."""
         starts, words = np.array(self._starts), _words(query)
         # Texts are set apart, so that no word is near one of another text.
         origins = starts + np.arange(len(starts)) * _REACH
@@ -67,7 +71,7 @@ class Haystack:
         for word in words:
             places = self._places(word)
             owners = np.searchsorted(starts, places, "right") - 1
-            hits.append((places + owners * _REACH)[owners != skip])
+            hits.append((places + owners * _REACH)[~np.isin(owners, skip)])
             weights.append(self._rarity(hits[-1]) ** 2)
         rarest = [found[::-1] for found in sorted(hits, key=len) if len(found)]
         if not rarest:
@@ -91,17 +95,21 @@ class Haystack:
 
     def _places(self, word: str) -> Places:
         scanned, places = self._found.pop(word, (0, np.zeros(0, np.int64)))
-        stem = _stem(word)
-        found = islice(_pattern(word).finditer(self._all, scanned), _MAX_HITS)
-        fresh = np.array([hit.start() for hit in found if _stem(hit[0]) == stem], np.int64)
-        places = np.concatenate([places, fresh])[-_MAX_HITS:]
-        self._found[word] = len(self._all), places
+        stem, pattern = _stem(word), _pattern(word)
+        found = (
+            offset + hit.start()
+            for offset, block in self._blocks
+            for hit in pattern.finditer(block, max(0, scanned - offset))
+            if _stem(hit[0]) == stem
+        )
+        fresh = np.fromiter(islice(found, _MAX_HITS), np.int64)
+        self._found[word] = self._length, (places := np.concatenate([places, fresh])[-_MAX_HITS:])
         if len(self._found) > _MAX_REMEMBERED:
             del self._found[next(iter(self._found))]
         return places
 
     def _rarity(self, hits: Places) -> float:
-        stretches = len(self._all) // _REACH + len(self._starts) + 20
+        stretches = self._length // _REACH + len(self._starts) + 20
         holding = int(np.count_nonzero(np.diff(hits // _REACH))) + bool(len(hits))
         if len(hits) >= _MAX_HITS:
             holding = stretches
@@ -171,4 +179,5 @@ def _pattern(word: str) -> re.Pattern[str]:
     stem = _stem(word)
     root = commonprefix([word, stem[:-1] if len(stem) > 3 and stem[-1] in "ie" else stem])  # noqa: RUF071
     # A pattern that starts with plain letters is searched for much faster.
-    return re.compile(rf"{root}(?<!{_LETTER}{root}){_LETTER}{{0,40}}")
+    ending = rf"(?!{_LETTER})" if word.isdigit() else rf"{_LETTER}{{0,40}}"
+    return re.compile(rf"{root}(?<!{_LETTER}{root}){ending}")

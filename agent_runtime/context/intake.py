@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from agent_runtime.context import overview
 from agent_runtime.context.clipping import MIN_CHARACTERS, Clipper
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.frame import Frame
@@ -27,9 +28,16 @@ def taken_in(conversation: Conversation, frame: Frame, clipper: Clipper) -> View
         view = replace(view, recap=recap_of(state.summary), partial=True)
     fresh = [readable(Entry(messages[n], messages[n], n), frame.model.takes) for n in positions]
     fitted = [_fitted(e, frame, clipper) if isinstance(e.shown, Results) else e for e in fresh]
-    earlier_files = any(isinstance(e.shown, User) and e.shown.documents for e in fresh[:-1])
-    partial = view.partial or earlier_files or fitted != fresh
-    return replace(view, entries=(*view.entries, *fitted), taken=len(messages), partial=partial)
+    partial, entries = view.partial or fitted != fresh, list(view.entries)
+    current = state.progress and state.progress.request
+    for entry in fitted:  # An earlier request's note was lost with the process that made it.
+        if isinstance(entry.shown, User) and entry.shown.documents and entry.position != current:
+            text = overview.whole(frame, entry.shown.documents)
+            names = ", ".join(document.name for document in entry.shown.documents)[:200]
+            entries.append(Entry.note(text or f"Attached, too long to show: {names}", lasting=True))
+            partial |= text is None
+        entries.append(entry)
+    return replace(view, entries=tuple(entries), taken=len(messages), partial=partial)
 
 
 def _fitted(entry: Entry, frame: Frame, clipper: Clipper) -> Entry:

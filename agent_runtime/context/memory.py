@@ -1,7 +1,9 @@
 """Searches everything that a conversation holds: messages, results and attachments."""
 
 import logging
+import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -11,12 +13,15 @@ import numpy as np
 from agent_runtime.context.clipping import source_name
 from agent_runtime.context.haystack import Haystack, Match, around, sentence_at
 from agent_runtime.errors import ModelError
-from agent_runtime.messages import Message, Reply, Results
+from agent_runtime.messages import Message, Reply, Results, User
 from agent_runtime.tools.embeddings import Embedder, EmbedderSource, Floats, load_embedder
 from agent_runtime.tools.search_text import clip, encodable
 
 log = logging.getLogger("agent_runtime")
 
+_HEADING = re.compile(
+    r"\[([^][\n]{0,300}: *(?:the user|you|attached|a result of [^][\n]{1,300}))]", re.I
+)
 PASSAGE = 500
 _SENTENCE, _STRIDE = 160, 300
 _CANDIDATES = 32
@@ -52,7 +57,8 @@ class Memory:
         self.sources: list[Source] = []
         self.named: dict[str, Source] = {}
         self._haystack = Haystack()
-        self._said: dict[int, int] = {}
+        self._outdated: list[int] = []
+        self._requests = defaultdict[str, list[int]](list)
         self._read = self._embedded = 0
         self._passages: list[Passage] = []
         self._vectors: list[Floats] = []
@@ -65,28 +71,39 @@ class Memory:
         with self._lock:
             known = len(self.sources)
             for position in range(self._read, count):
-                self._said[position] = len(self.sources)
-                for source in _sources(messages[position], position):
-                    if self.named.get(source.name) != source:
-                        self.sources.append(source)
-                        self.named[source.name] = source
+                if isinstance(message := messages[position], User):
+                    self._requests[message.text].append(len(self.sources))
+                for source in _sources(message, position):
+                    self._add(source)
             self._read = max(self._read, count)
             if fresh := self.sources[known:]:
                 self._haystack.extend(source.text for source in fresh)
 
-    def search(self, query: str, embedder: EmbedderSource, request: int) -> list[Passage]:
-        """The best passages first, leaving out the text of the message at `request`.
+    def _add(self, source: Source) -> None:
+        """A file that is attached again takes the place of its earlier text in searches."""
+        if earlier := self.named.get(source.name):
+            if earlier == source:
+                return
+            if earlier.attached:
+                self._outdated.append(number := self.sources.index(earlier))
+                self.sources[number] = replace(earlier, name=f"{earlier.name} (earlier)")
+                self.named[self.sources[number].name] = self.sources[number]
+        self.sources.append(source)
+        self.named[source.name] = source
+
+    def search(self, query: str, embedder: EmbedderSource, request: str) -> list[Passage]:
+        """The best passages first, leaving out each time that `request` was made.
 
         A score over 0.4 or so is a likely match.
         """
         with self._lock:
-            skip = self._said[request]
+            skip = [*self._requests[request], *self._outdated]
             matches = self._haystack.search(query, _CANDIDATES, skip=skip)
             if (sure := _convincing(matches)) or not self._load(embedder):
                 return [
                     replace(self._passage(m.text, m.at), score=m.share, sure=sure) for m in matches
                 ]
-            return [p for p in self._by_meaning(query, matches) if p.source != skip]
+            return [p for p in self._by_meaning(query, matches) if p.source not in skip]
 
     def text(self, passage: Passage) -> str:
         return self.sources[passage.source].text[passage.start : passage.end]
@@ -152,6 +169,15 @@ class Memory:
 
     def _embed(self, embedder: Embedder, passages: list[Passage]) -> Floats:
         return embedder.passages([encodable(self.text(passage)) for passage in passages])
+
+
+def headed(name: str, label: str, text: str) -> str:
+    return f"[{name}: {label}]\n{disarmed(text)}"
+
+
+def disarmed(text: str) -> str:
+    """So that no result or file can spell a heading, and pass for the user's words."""
+    return _HEADING.sub(r"(\1)", text)
 
 
 def _convincing(matches: list[Match]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from agent_runtime.attachments import outline
 from agent_runtime.context import summary
 from agent_runtime.context.frame import Frame
-from agent_runtime.context.view import Entry, View
+from agent_runtime.context.memory import disarmed, headed
 from agent_runtime.events import Notice
 from agent_runtime.messages import Document
 from agent_runtime.portal import in_thread
@@ -25,7 +25,7 @@ def whole(frame: Frame, documents: Sequence[Document]) -> str | None:
     if sum(len(document.text) for document in documents) > 10 * room:
         return None
     text = _joined(documents)
-    return text if _tokens(frame, text) <= room else None
+    return text if frame.tokens_of(text) <= room else None
 
 
 async def abridged(frame: Frame, documents: Sequence[Document], *, matched: bool) -> str:
@@ -41,7 +41,7 @@ async def abridged(frame: Frame, documents: Sequence[Document], *, matched: bool
             return "\n\n".join([f"A summary of the attached {names}:", *summaries])
     characters = max(200, 3 * frame.share(_OUTLINE_SHARE[matched]))
     text = await in_thread(lambda: outline(documents, characters))
-    return f"An outline of the attachments, which are too long to show:\n{text}"
+    return f"An outline of the attachments, which are too long to show:\n{disarmed(text)}"
 
 
 def _parts(frame: Frame, documents: Sequence[Document]) -> list[str]:
@@ -50,17 +50,13 @@ def _parts(frame: Frame, documents: Sequence[Document]) -> list[str]:
     if sum(len(document.text) for document in documents) > 10 * room * _MAX_SUMMARIES:
         return []
     text = _joined(documents)
-    for count in range(math.ceil(_tokens(frame, text) / room), _MAX_SUMMARIES + 1):
+    for count in range(math.ceil(frame.tokens_of(text) / room), _MAX_SUMMARIES + 1):
         size = math.ceil(len(text) / count)
         parts = [text[start : start + size] for start in range(0, len(text), size)]
-        if all(_tokens(frame, part) <= room for part in parts):
+        if all(frame.tokens_of(part) <= room for part in parts):
             return parts
     return []
 
 
 def _joined(documents: Sequence[Document]) -> str:
-    return "\n\n".join(f"[{document.name}: attached]\n{document.text}" for document in documents)
-
-
-def _tokens(frame: Frame, text: str) -> int:
-    return frame.count(View((Entry.note(text),))) - frame.count(View((Entry.note("."),)))
+    return "\n\n".join(headed(d.name, "attached", d.text) for d in documents)

@@ -7,42 +7,44 @@ from dataclasses import replace
 from itertools import groupby
 
 from agent_runtime.context.conversation import Conversation
+from agent_runtime.context.frame import Frame
 from agent_runtime.context.haystack import merged
-from agent_runtime.context.memory import Passage
+from agent_runtime.context.memory import Passage, Source, disarmed, headed
 from agent_runtime.context.view import View, texts
 from agent_runtime.errors import ToolError
 from agent_runtime.tools.embeddings import EmbedderSource
 from agent_runtime.tools.tool import Tool
 
+_USE_THEM = "Use these notes, where they help, to reply to this:"
+_PAGE_SHARE = 0.3
 _LIKELY = 0.4
 _LIKELY_IN_A_FILE = 0.2
 _MANY, _STANDS_OUT = 8, 0.1
-_NEAR_THE_BEST = {True: 0.8, False: 0.7}
+_NEAR_THE_BEST = {True: 0.75, False: 0.7}
+"""By whether the ranking is `sure`."""
 
 
 class Recall:
-    def __init__(self, conversation: Conversation, embedder: EmbedderSource, page: int) -> None:
-        self._conversation, self._embedder, self._page = conversation, embedder, page
+    def __init__(self, conversation: Conversation, embedder: EmbedderSource, frame: Frame) -> None:
+        self._conversation, self._embedder, self._frame = conversation, embedder, frame
+        self._page_tokens = frame.share(_PAGE_SHARE)
+        self._page_sizes: dict[str, int] = {}
 
     def for_request(self, view: View) -> list[Passage]:
         """The passages that match the request and that `view` does not show, best first."""
         found = self._search(self._conversation.request.text, view.taken)
-        memory, best = self._conversation.memory, found[0].score if found else 0
+        memory = self._conversation.memory
         shown = "\n".join(text for entry in view.entries for text in texts(entry.shown))
+        in_files = [p for p in found if memory.sources[p.source].attached]
+        # A like question matches best of all, and holds no answer.
+        said = [p for p in found if p not in in_files and not memory.text(p).endswith("?")]
 
-        # What matches no better than much else is only the conversation's usual talk.
-        scores = list({passage.source: passage.score for passage in reversed(found)}.values())
-        usual = statistics.median(scores) if len(scores) >= _MANY else 0
+        def is_shown(passage: Passage) -> bool:
+            return (memory.text(passage).partition(") gave: ")[2] or memory.text(passage)) in shown
 
-        def is_wanted(passage: Passage) -> bool:
-            if memory.sources[passage.source].attached:
-                least = max(_LIKELY_IN_A_FILE, best * _NEAR_THE_BEST[passage.sure])
-            else:
-                least = max(_LIKELY, best * _NEAR_THE_BEST[False], usual + _STANDS_OUT)
-            said = memory.text(passage).partition(") gave: ")[2] or memory.text(passage)
-            return passage.score >= least and said not in shown
-
-        wanted = list({memory.text(p): p for p in found if is_wanted(p)}.values())
+        likely = _best(in_files, _LIKELY_IN_A_FILE) + _best(said, max(_LIKELY, _usual(said)))
+        found = [p for p in found if p in likely and not is_shown(p)]
+        wanted = list({memory.text(p): p for p in found}.values())
         return wanted + [memory.widened(p) for p in wanted[:1] if memory.sources[p.source].attached]
 
     def note(self, passages: Sequence[Passage]) -> str:
@@ -51,8 +53,10 @@ class Recall:
             return ""
         memory, text = self._conversation.memory, self.write(passages)
         best = memory.sentence(passages[0])
-        again = f"\n\nThe closest match: {best}" * (0 < 3 * len(best) < len(text))
-        return f"Passages that may help, from earlier messages and attachments:\n\n{text}{again}"
+        again = [disarmed(best)] * (0 < 3 * len(best) < len(text))
+        if again and not memory.sources[passages[0].source].attached:
+            again = [self.write([replace(passages[0], start=0, end=0)]) + again[0]]
+        return "\n\n".join(["Notes from earlier:", text, *again, _USE_THEM])
 
     def write(self, passages: Iterable[Passage]) -> str:
         """In the order of the conversation, with passages that overlap joined."""
@@ -60,8 +64,9 @@ class Recall:
         for number, group in groupby(sorted(passages, key=_source), _source):
             source = self._conversation.memory.sources[number]
             for start, end in merged((passage.start, passage.end) for passage in group):
-                page = f", page {start // self._page + 1}" * (len(source.text) > self._page)
-                parts.append(f"[{source.name}{page}: {source.label}]\n{source.text[start:end]}")
+                size = self._page_size(source)
+                page = f", page {start // size + 1}" * (len(source.text) > size)
+                parts.append(headed(source.name + page, source.label, source.text[start:end]))
         return "\n\n".join(parts)
 
     def tool(self) -> Tool:
@@ -71,20 +76,35 @@ class Recall:
         memory = self._conversation.memory
         memory.read(self._conversation.messages, self._conversation.view.taken)
         if source := memory.named.get(query.strip()):
-            pages = max(1, math.ceil(len(source.text) / self._page))
+            size = self._page_size(source)
+            pages = max(1, math.ceil(len(source.text) / size))
             if not 1 <= page <= pages:
                 raise ToolError(f"{source.name} has pages 1 to {pages}.")
-            text = source.text[(page - 1) * self._page : page * self._page]
+            text = source.text[(page - 1) * size : page * size]
             return f"[{source.name}, page {page} of {pages}]\n{text}"
         found = self._search(query, self._conversation.view.taken)
         found = [p for p in found if not memory.sources[p.source].text.startswith("recall(")]
         pages_found = self._paged(found)
         return self.write(pages_found[page - 1]) if 0 < page <= len(pages_found) else "No match."
 
+    def _page_size(self, source: Source) -> int:
+        """In characters, by the densest of three samples."""
+        text, tokens = source.text, self._page_tokens
+        if len(text) > tokens and source.name not in self._page_sizes:
+            samples = (
+                text[start : start + 1000] for start in range(0, len(text), len(text) // 3 + 1)
+            )
+            ratio = min(len(sample) / max(1, self._frame.tokens_of(sample)) for sample in samples)
+            self._page_sizes[source.name] = int(tokens * min(ratio, 4))
+        return max(1, self._page_sizes.get(source.name, tokens))
+
     def _paged(self, passages: Sequence[Passage]) -> list[list[Passage]]:
         pages: list[list[Passage]] = []
         for passage in passages:
-            if pages and len(self.write([*pages[-1], passage])) <= self._page:
+            if (
+                pages
+                and self._frame.tokens_of(self.write([*pages[-1], passage])) <= self._page_tokens
+            ):
                 pages[-1].append(passage)
             else:
                 pages.append([passage])
@@ -92,11 +112,21 @@ class Recall:
 
     def _search(self, query: str, taken: int) -> list[Passage]:
         conversation = self._conversation
-        assert conversation.state.progress
         conversation.memory.read(conversation.messages, taken)
-        return conversation.memory.search(
-            query, self._embedder, conversation.state.progress.request
-        )
+        return conversation.memory.search(query, self._embedder, conversation.request.text)
+
+
+def _best(passages: list[Passage], least: float) -> list[Passage]:
+    """Of passages in order, those that are near the first."""
+    return [
+        p for p in passages if p.score >= max(least, passages[0].score * _NEAR_THE_BEST[p.sure])
+    ]
+
+
+def _usual(passages: list[Passage]) -> float:
+    """What matches little better than much else is only the conversation's usual talk."""
+    scores = list({passage.source: passage.score for passage in reversed(passages)}.values())
+    return statistics.median(scores) + _STANDS_OUT if len(scores) >= _MANY else 0
 
 
 def _source(passage: Passage) -> int:

@@ -106,7 +106,6 @@ class Stored(Conversation):
     def __init__(self, database: Database, id: str) -> None:
         super().__init__()
         self._database, self.id = database, id
-        self.session = _digest(f"{database.path}\0{id}")
         self._revision: str | None = None
         self._written: tuple[int, tuple[Call, ...]] = (-1, ())
         self._state = _dump(self.state)
@@ -122,7 +121,10 @@ class Stored(Conversation):
     @contextmanager
     def claimed(self) -> Iterator[None]:
         # The system releases the lock of a process that is killed.
-        lock = FileLock(self._database.locks / _digest(self.id), thread_local=False)
+        lock = FileLock(
+            self._database.locks / hashlib.sha256(self.id.encode()).hexdigest()[:32],
+            thread_local=False,
+        )
         with super().claimed():
             with self._database.explained(), suppress(Timeout):
                 lock.acquire(blocking=False)
@@ -164,7 +166,8 @@ class Stored(Conversation):
             self._begin([], State())
             self._state = ""
             self.save()
-            self.session, self._written = uuid.uuid4().hex, (-1, ())
+            self._written = (-1, ())
+            self._end_session()
         self._database.scrub()
 
     def _changed(self) -> Iterator[tuple[str, int, int, str]]:
@@ -194,9 +197,15 @@ class Stored(Conversation):
                 raise StoreError(
                     f"The conversation {self.id!r} in {self._database.path} is damaged: {error}"
                 ) from None
-        if revision is None:  # It was deleted, and its sandbox must not serve a new one.
-            self.session = uuid.uuid4().hex
+        if revision is None:
+            self._end_session()
         self._revision, self._state, self._written = revision, state, (-1, ())
+
+    def _end_session(self) -> None:
+        """A deleted conversation's sandbox must not serve a new one with its id."""
+        ended, self.session = self.session, uuid.uuid4().hex
+        for release in self.on_delete:
+            release(ended)
 
     def _title(self) -> str:
         first = self.messages[0]
@@ -206,7 +215,3 @@ class Stored(Conversation):
 
 def _dump(state: State) -> str:
     return json.dumps(asdict(state))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]

@@ -34,7 +34,10 @@ async def of_conversation(frame: Frame, old: View, most: int) -> str:
             entries = entries[next(later) :]
         return frame.prompt(replace(old, entries=entries))
 
-    return await _write(frame, await in_thread(fitted), Rules(max_tokens=most, answer=_OPENING))
+    prompt = await in_thread(fitted)
+    if len(prompt.messages) - bool(old.recap) < 2:  # The model would have to invent it.
+        return ""
+    return await _write(frame, prompt, Rules(max_tokens=most, answer=_OPENING))
 
 
 async def of_text(frame: Frame, text: str, most: int) -> str:

@@ -1,5 +1,6 @@
 """The part of a conversation that a prompt shows."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +16,13 @@ class Entry:
     """Its place in the conversation. None for a note, which only the prompt has."""
     cap: int = sys.maxsize
     """The most characters of each text that are shown."""
+    lasting: bool = False
+    """A note that stays for as long as its request does."""
 
     @classmethod
-    def note(cls, text: str) -> "Entry":
+    def note(cls, text: str, *, lasting: bool = False) -> "Entry":
         message = User(text, from_runtime=True)
-        return cls(message, message)
+        return cls(message, message, lasting=lasting)
 
     def offering(self, tools: Sequence[ToolSpec]) -> "Entry":
         if isinstance(self.shown, Reply) or self.shown.tools == tuple(tools):
@@ -67,4 +70,8 @@ def texts(message: Message) -> list[str]:
         return [text for call in message.calls for text in (call.output, call.error or "")]
     calls = message.calls if isinstance(message, Reply) else ()
     values = (value for call in calls for value in call.arguments.values())
-    return [message.text, *(value for value in values if isinstance(value, str))]
+    return [message.text, *map(as_text, values)]
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -7,6 +7,7 @@ run may leave a thread behind.
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from agent_runtime.context import overview, summary
 from agent_runtime.context.clipping import Clipper
@@ -19,7 +20,7 @@ from agent_runtime.context.memory import Passage
 from agent_runtime.context.recall import RECALL, Recall
 from agent_runtime.context.view import Entry, View, toolless
 from agent_runtime.events import Notice
-from agent_runtime.messages import Prompt, ToolSpec
+from agent_runtime.messages import Prompt, Results, ToolSpec, User
 from agent_runtime.portal import in_thread
 from agent_runtime.tools.embeddings import EmbedderSource
 from agent_runtime.tools.offer import Offer
@@ -27,8 +28,8 @@ from agent_runtime.tools.offer import Offer
 _EVIDENCE_SHARE = 0.15
 _PASSAGES_SHARE = 0.15
 _FILE_PASSAGES_SHARE = 0.3
+_MATCHED = 0.4
 _SUMMARY_SHARE = 0.08
-_PAGE_SHARE = 0.3
 
 
 class Window:
@@ -45,9 +46,9 @@ class Window:
         assert conversation.state.progress
         self._conversation, self._frame, self._offer = conversation, frame, offer
         self._position, self._request = conversation.state.progress.request, conversation.request
-        self._remarks = remarks
+        self._notes = ["\n".join(remarks)]
         self._clipper = Clipper(self._request.text)
-        self._recall = Recall(conversation, embedder, 3 * frame.share(_PAGE_SHARE))
+        self._recall = Recall(conversation, embedder, frame)
         if offer.has_tools or not frame.model.distractible:
             offer.lend(RECALL, self._recall.tool())
         self._begun = False
@@ -91,12 +92,13 @@ class Window:
         frame, documents = self._frame, self._request.documents
         text = await in_thread(lambda: overview.whole(frame, documents)) if documents else ""
         view = replace(view, partial=view.partial or text is None)
-        view = self._insert(view, "\n".join(self._remarks))
-        view = self._insert(view, text or "")
+        self._notes.append(text or "")
+        view = self._insert(view, [note for note in self._notes if not _is_current(note, view)])
         passages = await in_thread(lambda: self._recall.for_request(view)) if view.partial else []
         if text is None:
-            matched = bool(passages) and passages[0].score >= 0.4
-            view = self._insert(view, await overview.abridged(frame, documents, matched=matched))
+            matched = bool(passages) and passages[0].score >= _MATCHED
+            self._notes.append(await overview.abridged(frame, documents, matched=matched))
+            view = self._insert(view, self._notes[-1:])
         return await in_thread(lambda: self._with(view, passages)) if passages else view
 
     def _grown(self) -> tuple[View, int]:
@@ -118,9 +120,12 @@ class Window:
         bare = await in_thread(lambda: self._alone(()))
         self._offer.limit(frame.share(1 - _EVIDENCE_SHARE) - bare)
         wanted: list[ToolSpec] = [*await self._offer.for_request(self._request.text)]
-        frame.make_room(await in_thread(lambda: self._alone(wanted)))
+        has_evidence = any(self._notes) or view.entries[-1].position != self._position
+        alone = await in_thread(lambda: self._alone(wanted))
+        frame.make_room(alone + frame.share(_EVIDENCE_SHARE) * has_evidence)
         if size <= frame.budget:
             return view, size
+        view = self._insert(view, self._notes)  # Earlier copies of them may be about to go.
         most = min(frame.share(_SUMMARY_SHARE), 1024)
 
         def planned() -> tuple[Compaction, int]:
@@ -137,7 +142,8 @@ class Window:
             frame.emit(Notice(f"Summarising {cut} earlier messages."))
             old = replace(view, entries=view.entries[:cut])
             text = await summary.of_conversation(frame, old, most) or text
-        recap = recap_of(text) if cut else view.recap
+            text = _calls_of(view.entries[-2:]) * (cut == len(view.entries)) + text
+        recap = recap_of(text) if cut or not view.recap else view.recap
         compact = await in_thread(lambda: self._recalled_again(plan.apply(cut, recap)))
         if cut:
             later = (entry.position for entry in view.entries[cut:] if entry.position is not None)
@@ -161,17 +167,34 @@ class Window:
         room = min(room, limit or room)
 
         def noted(count: int) -> View:
-            return self._insert(view, self._recall.note(passages[:count]))
+            return self._insert(view, [self._recall.note(passages[:count])], lasting=False)
 
         counts = range(1, len(passages) + 1)
         return noted(bisect_left(counts, True, key=lambda n: self._frame.count(noted(n)) > room))
 
-    def _insert(self, view: View, text: str) -> View:
-        if not text or any(getattr(entry.shown, "text", "") == text for entry in view.entries):
-            return view
-        entries, index = view.entries, view.locate(self._position)[1]
-        return replace(view, entries=(*entries[:index], Entry.note(text), *entries[index:]))
+    def _insert(self, view: View, texts: Sequence[str], *, lasting: bool = True) -> View:
+        """Put notes before the request, unless they stand there."""
+        entries, (start, index) = view.entries, view.locate(self._position)
+        there = {"", *(e.whole.text for e in entries[start:index] if isinstance(e.whole, User))}
+        notes = [Entry.note(text, lasting=lasting) for text in texts if text not in there]
+        return replace(view, entries=(*entries[:index], *notes, *entries[index:]))
 
     def _alone(self, tools: Sequence[ToolSpec]) -> int:
         request = readable(Entry(self._request, self._request), self._frame.model.takes)
         return self._frame.count(View((request,), tuple(tools)))
+
+
+def _calls_of(entries: Sequence[Entry]) -> str:
+    """For a last step that has no room in the prompt, lest the model make its calls again."""
+    calls = [call for e in entries if isinstance(e.whole, Results) for call in e.whole.calls]
+    names = ", ".join(dict.fromkeys(call.name for call in calls))[:80]
+    return f"You have just made {len(calls)} call(s) of {names}.\n" * bool(calls)
+
+
+def _is_current(note: str, view: View) -> bool:
+    """It is among the last notes on attachments, so it need not be read again."""
+    lasting = [n for n, entry in enumerate(view.entries) if entry.lasting]
+    last = takewhile(
+        lambda entry: entry.lasting, view.entries[lasting[-1] :: -1] if lasting else ()
+    )
+    return any(isinstance(entry.shown, User) and entry.shown.text == note for entry in last)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.vocabulary import PLACEHOLDER, Vocabulary
 
-_LEAD = 12
+_LEAD = 14  # Enough to tell a call's name from a "name" among its arguments.
 _LONGEST_TOKEN = 24
 
 

@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import queue
 import random
 import sqlite3
 import time
@@ -17,6 +18,7 @@ from agent_runtime import (
     ConversationBusy,
     Conversations,
     Image,
+    ModelError,
     StoreError,
     ToolOutput,
 )
@@ -24,6 +26,7 @@ from agent_runtime.context import records
 from agent_runtime.context.store import Stored
 from agent_runtime.messages import Results
 from agent_runtime.testing import ScriptedModel
+from agent_runtime.tools.source import ToolSource
 from tests.context import worker
 
 # Forked from a server that has imported the package, so that each start takes milliseconds.
@@ -215,3 +218,45 @@ def test_a_call_that_cannot_be_recorded_does_not_start(log):
 def test_a_bad_id_is_named(home, id):
     with pytest.raises(ConfigError, match="id is one line"):
         Agent(ScriptedModel([])).run("Hi.", conversation=id)
+
+
+def test_a_resume_that_fails_keeps_the_request(home):
+    class Killed(ScriptedModel):
+        async def generate(self, *args):
+            left.append(reread(conversation))
+            raise ModelError("gone")
+
+    left, conversation = [], Conversations().open("job")
+    with pytest.raises(ModelError):
+        Agent(Killed([])).run("Go.", conversation=conversation)
+    assert not Conversations().list()
+    left[0]._saved, left[0]._state = 0, ""
+    left[0].save()  # As the store stood during the model's call.
+    with pytest.raises(ModelError):
+        Agent(ScriptedModel([])).resume("job")
+    assert Agent(ScriptedModel(["Done."])).resume("job").output == "Done."
+
+
+def test_an_attachment_is_still_shown_after_reopening(home, tmp_path):
+    (file := tmp_path / "poem.txt").write_text("Roses are red.")
+    model, conversation = ScriptedModel(["Read.", "Done."]), Conversations().open("a")
+    Agent(model).run("Read it.", attachments=[file], conversation=conversation)
+    Agent(model).run("Translate it.", conversation=reread(conversation))
+    assert "Roses are red." in model.prompts[1].messages[0].text
+
+
+def test_deleting_a_conversation_ends_its_sandbox(home):
+    class Source(ToolSource):
+        name, tools = "source", tuple
+
+        async def open(self): ...
+        async def close(self): ...
+        async def end_session(self, session):
+            ended.put(session)
+
+    ended = queue.Queue()
+    with Agent(ScriptedModel(["ok"]), [Source()]) as agent:
+        agent.run("Hi.", conversation="a")
+        session = Conversations().open("a").session
+        Conversations().delete("a")
+        assert ended.get(timeout=10) == session

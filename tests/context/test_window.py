@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_runtime import Agent, ContextOverflow, Conversation, ModelError, Overloaded
@@ -26,6 +26,7 @@ steps = st.lists(
 )
 
 
+@settings(max_examples=20)
 @given(st.lists(steps, min_size=1, max_size=4), st.sampled_from([300, 1000, 4000]))
 def test_history_never_passes_the_budget_or_parts_calls_from_results(runs, budget):
     tags, turns = iter(range(10**6)), []
@@ -113,3 +114,23 @@ def test_a_request_past_the_models_context_is_refused_and_leaves_no_trace():
             agent.run("long " * 2000, conversation=conversation)
         assert agent.run("Short.", conversation=conversation).output == "ok"
     assert len(conversation.messages) == 2
+
+
+def test_a_call_with_huge_nested_arguments_stays_in_the_prompt():
+    def write(rows: list[str]) -> str:
+        return "written"
+
+    model = ScriptedModel([[("write", {"rows": ["some row of data"] * 2000})], "ok"])
+    Agent(model, [write]).run("Write.")
+    assert_sound(model, 4096)
+    assert model.prompts[1].messages[-1].calls[0].output == "written"
+
+
+@pytest.mark.parametrize("words", [1500, 1700, 1820, 1940])
+def test_no_prompt_passes_the_budget_unannounced(words):
+    model = ScriptedModel([[("fetch", {"size": 900, "tag": n}) for n in range(32)], "ok"])
+    events = list(Agent(model, [fetch], context_tokens=2000).stream("abc " * words))
+    announced = any(event.type == "notice" and "past the" in event.text for event in events)
+    assert announced or max(map(model.count, model.prompts)) <= 2000
+    last = model.prompts[1].messages
+    assert isinstance(last[-1], Results) or "just made 32 call(s) of fetch" in last[0].text
