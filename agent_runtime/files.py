@@ -7,6 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from agent_runtime.errors import SandboxError
 
+StrPath = str | os.PathLike[str]
+
 
 class Files(Mapping[str, bytes]):
     """Contents by relative path. `left_out` names the files that were past a limit."""

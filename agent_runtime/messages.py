@@ -2,11 +2,15 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self
 
 from agent_runtime.files import Files
+
+Schema = dict[str, Any]
+Calls = Sequence[tuple[str, dict[str, Any]]]
+"""Names with their arguments."""
 
 
 @dataclass(frozen=True)

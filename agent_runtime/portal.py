@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from agent_runtime.errors import AgentRuntimeError
 
 T = TypeVar("T")
+_WORKER = "agent-runtime-worker"
 
 
 class Portal:
@@ -94,6 +95,16 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(on_own_thread(function))
 
 
+def apart(function: Callable[[], T]) -> T:
+    """For work in torch or faiss, whose worker threads last as long as the thread that used them.
+
+    Idle ones slow the engine's by a third.
+    """
+    if threading.current_thread().name == _WORKER:
+        return function()
+    return on_own_thread(function).result()
+
+
 def on_own_thread(function: Callable[[], T]) -> Future[T]:
     """Run `function` on a thread of its own, which neither queues for a pool nor blocks exit."""
     future: Future[T] = Future()
@@ -108,7 +119,7 @@ def on_own_thread(function: Callable[[], T]) -> Future[T]:
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=work, name="agent-runtime-worker", daemon=True).start()
+    threading.Thread(target=work, name=_WORKER, daemon=True).start()
     return future
 
 

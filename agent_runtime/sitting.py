@@ -13,12 +13,11 @@ from typing import TypedDict, Unpack
 from agent_runtime.attachments import read_attachment
 from agent_runtime.context.conversation import Conversation, Progress
 from agent_runtime.errors import ConfigError
-from agent_runtime.files import stamp
+from agent_runtime.files import StrPath, stamp
 from agent_runtime.messages import Document, Modality, Result, Usage, User
 from agent_runtime.models.model import Priority
 from agent_runtime.tools.function import as_tool
 
-StrPath = str | os.PathLike[str]
 Decisions = Mapping[str, bool] | bool | None
 MAX_ATTACHMENTS = 1000
 

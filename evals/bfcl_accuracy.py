@@ -13,7 +13,8 @@ from agent_runtime import load_model
 from agent_runtime.evals.bfcl import first_turn
 from agent_runtime.evals.bfcl_data import Case, load_cases, sample, to_tool
 from agent_runtime.evals.bfcl_rules import is_right
-from evals.llama_server import MODEL, Calls, read_calls, serve
+from agent_runtime.messages import Calls
+from evals.llama_server import MODEL, read_calls, serve
 
 SLOTS = 8
 

@@ -18,9 +18,9 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 
 from agent_runtime import Tool
+from agent_runtime.messages import Calls
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-Calls = list[tuple[str, dict[str, Any]]]
 
 
 @cache

@@ -15,12 +15,12 @@ from typing import Any
 from llguidance import LLMatcher
 
 from agent_runtime.evals.bfcl_data import load_cases, to_tool
-from agent_runtime.messages import Call, ToolSpec
+from agent_runtime.messages import Call, Schema, ToolSpec
 from agent_runtime.models.dialects import DIALECTS
 from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.dialects.json_schema import BYTES, compiles
 from agent_runtime.models.dialects.lark import Lark
-from agent_runtime.models.dialects.parameters import Parameters, Schema, branches, constants, kind
+from agent_runtime.models.dialects.parameters import Parameters, branches, constants, kind
 from agent_runtime.models.forecast import Forecaster
 from agent_runtime.models.model import Rules
 from agent_runtime.models.reader import Reader

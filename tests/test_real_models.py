@@ -9,7 +9,9 @@ import pytest
 
 from agent_runtime import Agent, Conversation, ToolError, load_model, tool
 from agent_runtime.cli.tool_files import load_tools
+from agent_runtime.evals.needle import evaluate_needle
 from evals.speed.texts import CITIES
+from tests.attachments.support import reading
 from tests.real_parts import LARGE, SMALL
 
 ROOT = Path(__file__).parents[1]
@@ -151,3 +153,35 @@ def test_the_csv_example(tmp_path):
         ",", ""
     )
     assert (tmp_path / "plot-1.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_call_is_not_written_as_plain_text(model):
+    def python(code: str) -> str:
+        """Run Python code. Variables persist."""
+        return "10457"
+
+    about = "sales.csv has the columns region, product, units and price. "
+    about += "Keep each answer to one short sentence."
+    task = "Use Python with pandas to read sales.csv and work out: how many units were sold?"
+    result = Agent(model, [python], instructions=about, max_steps=1).run(task)
+    assert [call.name for call in result.calls] == ["python"]
+
+
+def test_retrieval_keeps_a_small_model_from_searching_for_a_tool_that_it_has(model):
+    with Agent(model, load_tools(ROOT / "tools"), max_steps=1) as agent:
+        result = agent.run("Find the Roman numeral for 1987.")
+    assert [call.name for call in result.calls] == ["to_roman"]
+
+
+def test_real_speech_is_transcribed_and_used(model, monkeypatch):
+    monkeypatch.setenv("AGENT_RUNTIME_WHISPER", "openai/whisper-tiny")
+    with Agent(model, instructions="Reply in one short sentence.") as agent:
+        result = agent.run("Which surname is spoken?", attachments=[reading("0870")])
+    assert "Dashwood" in result.output and result.usage.audio_seconds > 5
+
+
+def test_a_needle_is_found_in_a_long_attachment(model):
+    with Agent(model) as agent:
+        report = evaluate_needle(agent, model, tokens=100_000, count=1)
+    assert report["questions"]["same words"]["found"] == 1
+    assert report["peak_prompt_tokens"] <= 4096 < 90_000 < report["tokens"]

@@ -46,6 +46,8 @@ class Conversation:
     """Runs that are given the same `Conversation` continue it, one at a time."""
 
     view: View
+    context: object
+    """The caller's object for the run in progress, which is never stored."""
     _saved: int
 
     def __init__(self) -> None:
@@ -117,6 +119,5 @@ class Conversation:
         """Everything said, called and returned, never cut."""
         self.state, self.memory = state, Memory()
         self.view = View()
-        self.context: object = None
-        """The caller's object for the run in progress, which is never stored."""
+        self.context = None
         self._saved = len(messages)

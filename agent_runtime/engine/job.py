@@ -11,7 +11,7 @@ from torch import Tensor
 from agent_runtime.engine.drafts import Allowance, Drafter, Step
 from agent_runtime.engine.grammar import Grammar, Sampler
 from agent_runtime.engine.pages import Segment, Sequence
-from agent_runtime.engine.repetition import loop_end
+from agent_runtime.engine.repetition import MIN_TOKENS, MIN_TOKENS_OF_TEXT, loop_end
 from agent_runtime.engine.requests import Decoded, Prefilled, Request, Update
 from agent_runtime.engine.sight import Sight
 
@@ -117,7 +117,8 @@ class Job:
         before = len(self.output)
         room = self.request.max_tokens - before
         self.output += tokens[:room]
-        if end := loop_end(self.output, before):
+        least = MIN_TOKENS_OF_TEXT if self.grammar.may_end else MIN_TOKENS
+        if end := loop_end(self.output, before, least):
             del self.output[end:]
             room, self._looped = end - before, True
         if tokens:

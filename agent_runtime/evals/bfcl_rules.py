@@ -1,12 +1,10 @@
 """Whether calls are right, by the rules of the Berkeley Function Calling Leaderboard."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from agent_runtime.evals.bfcl_data import Case
-
-Calls = Sequence[tuple[str, dict[str, Any]]]
+from agent_runtime.messages import Calls
 
 _TYPES = {
     "string": str,

@@ -13,7 +13,7 @@ from agent_runtime.errors import AgentRuntimeError, ConfigError, ModelError
 from agent_runtime.messages import ToolSpec
 from agent_runtime.models.hub import find_model
 from agent_runtime.models.server.options import ServerOptions, SharedOptions
-from agent_runtime.portal import on_own_thread
+from agent_runtime.portal import apart
 from agent_runtime.quiet import quiet
 
 if TYPE_CHECKING:
@@ -124,8 +124,7 @@ def _load_local(name: str, options: _Options) -> "LocalModel":
     draft_folders = {kind: find_model(os.fspath(draft)) for kind, draft in drafts.items()}
     log.info("Loading %s", name)
     try:
-        # torch's worker threads end with the thread that used them. Idle ones slow the engine's.
-        return on_own_thread(lambda: _load(name, folder, draft_folders, options)).result()
+        return apart(lambda: _load(name, folder, draft_folders, options))
     except AgentRuntimeError:
         raise
     except Exception as error:

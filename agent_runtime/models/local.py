@@ -151,8 +151,11 @@ class LocalModel:
         if not rules.tools or not (bias or dialect.suggestible):
             return None
         names = {t.name: dialect.suggestible * rules.odds.get(t.name, 0) for t in rules.tools}
-        opener = self.vocabulary.encode(dialect.opener)[0]
-        return Leaning(dialect, self.vocabulary, {opener: bias}, names)
+        # Held back from a real call, a model may write one as plain text, which would not run.
+        spelled = [name for name in names if name[0].islower()] + ["{", "[{"] * (not rules.answer)
+        opening = {self.vocabulary.encode(text)[0]: 2 * bias for text in spelled}
+        opening[self.vocabulary.encode(dialect.opener)[0]] = bias
+        return Leaning(dialect, self.vocabulary, opening, names)
 
 
 def _request(prompt: Prompt) -> str:

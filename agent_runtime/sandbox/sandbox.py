@@ -1,7 +1,6 @@
 """The public `Sandbox`. Its state lives on the services loop, so any thread or loop may use it."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from agent_runtime.errors import ConfigError, SandboxError
-from agent_runtime.files import Files
+from agent_runtime.files import Files, StrPath
 from agent_runtime.portal import services
 from agent_runtime.sandbox.archive import pack
 from agent_runtime.sandbox.backend import Backend, choose
@@ -25,7 +24,6 @@ from agent_runtime.sandbox.tools import ALL_TOOLS, Call, actions
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, CallScope, Tool, ToolOutput, current_call
 
-StrPath = str | os.PathLike[str]
 _SHARED = "\0shared"
 _stand_in: ContextVar["Sandbox | None"] = ContextVar("stand_in")
 

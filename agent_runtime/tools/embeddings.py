@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 from weakref import WeakValueDictionary
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.portal import apart
 from agent_runtime.quiet import quiet
 from agent_runtime.tools.vector_cache import VectorCache
 
@@ -33,25 +35,24 @@ class Embedder:
 
     def __init__(self, model: SentenceTransformer) -> None:
         self.model = model
-        self.cache = VectorCache(_fingerprint(model))
+        self.cache = VectorCache(apart(partial(_fingerprint, model)))
         self._lock = threading.Lock()  # A tokenizer's padding and truncation are mutable state.
 
     def queries(self, texts: Sequence[str]) -> Floats:
         """A row for each request. Requests are never written to disk."""
-        with self._lock:
-            # Batches are sorted by length, so small ones spend little on padding.
-            vectors = self.model.encode_query(
-                list(texts), batch_size=4, normalize_embeddings=True, show_progress_bar=False
-            )
-        return np.asarray(vectors, np.float32)
+        # Batches are sorted by length, so small ones spend little on padding.
+        return self._encode(self.model.encode_query, texts, batch_size=4)
 
     def passages(self, texts: Sequence[str]) -> Floats:
         """A row for each text, with nothing written to disk."""
+        return self._encode(self.model.encode_document, texts, batch_size=32)
+
+    def _encode(
+        self, encode: Callable[..., object], texts: Sequence[str], **options: int
+    ) -> Floats:
         with self._lock:
-            vectors = self.model.encode_document(
-                list(texts), normalize_embeddings=True, show_progress_bar=False
-            )
-        return np.asarray(vectors, np.float32)
+            work = partial(encode, list(texts), normalize_embeddings=True, show_progress_bar=False)
+            return np.asarray(apart(partial(work, **options)), np.float32)
 
     def documents(self, texts: Sequence[str]) -> Floats:
         """A row for each text, embedding only those that are not on disk."""
@@ -83,7 +84,7 @@ def load_embedder(source: EmbedderSource = None) -> Embedder:
             if (folder := Path(name).expanduser()).is_dir():
                 name = str(folder.resolve())
             if name not in _named:
-                _named[name] = _load(name)
+                _named[name] = apart(partial(_load, name))
             source = _named[name]
         elif not isinstance(source, SentenceTransformer):
             raise ConfigError(

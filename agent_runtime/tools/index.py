@@ -111,7 +111,7 @@ def _odds(votes: NDArray[np.float64], likeness: Floats) -> NDArray[np.float64]:
     first = len(likeness)
     alike = np.where(likeness > LOOK_ALIKE, votes[:first], 0).max(axis=1)
     rivals[:first] = np.maximum(rivals[:first], alike)
-    return np.log(np.clip(votes / rivals, 1e-9, 1))
+    return np.asarray(np.log(np.clip(votes / rivals, 1e-9, 1)))
 
 
 def _votes(scores: Floats) -> NDArray[np.float64]:

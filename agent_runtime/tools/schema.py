@@ -18,7 +18,7 @@ from jsonschema import (
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-Schema = dict[str, Any]
+from agent_runtime.messages import Schema
 
 _MAX_FAULTS = 3
 _MAX_FAULT_LENGTH = 300

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from agent_runtime import Sandbox, Tool
-from evals.llama_server import Calls
+from agent_runtime.messages import Calls
 
 BRIEF = "Keep each answer to one short sentence."
 Grade = dict[str, float]

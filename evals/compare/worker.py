@@ -18,7 +18,6 @@ from tqdm import tqdm
 from agent_runtime import Sandbox, Tool
 from evals.compare import jobs
 from evals.compare.task import Outcome, Side, Task
-from evals.llama_server import Calls
 
 _SET_UP_SECONDS = 900
 
@@ -84,7 +83,7 @@ def _serve(name: str, args: Namespace, pipe: Connection) -> None:
 
 
 def _attempt(side: Side, task: Task, ready: Callable[[dict[str, float]], None]) -> dict[str, Any]:
-    calls: Calls = []
+    calls: list[tuple[str, dict[str, Any]]] = []
     outcomes: list[Outcome] = []
     turns: list[dict[str, Any]] = []
     with ExitStack() as stack:
@@ -108,7 +107,7 @@ def _attempt(side: Side, task: Task, ready: Callable[[dict[str, float]], None]) 
     return {"seconds": total, "timed_out": False, "grade": task.grade(outcomes), "turns": turns}
 
 
-def _recorded(tool: Tool, calls: Calls) -> Tool:
+def _recorded(tool: Tool, calls: list[tuple[str, dict[str, Any]]]) -> Tool:
     def function(**arguments: Any) -> Any:
         calls.append((tool.name, arguments))
         return tool.function(**arguments)

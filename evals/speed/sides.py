@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from agent_runtime import Agent, Tool, load_model
+from agent_runtime.messages import Calls
 from agent_runtime.models.local import LocalModel
-from evals.llama_server import MODEL, Calls, Server, read_calls, serve
+from evals.llama_server import MODEL, Server, read_calls, serve
 
 T = TypeVar("T")
 OURS = "agent-runtime"

@@ -12,11 +12,10 @@ from functools import partial
 from agent_runtime import Tool
 from agent_runtime.evals.bfcl_data import load_cases, sample, to_tool
 from agent_runtime.evals.bfcl_rules import is_right
-from agent_runtime.messages import Prompt, User
+from agent_runtime.messages import Calls, Prompt, User
 from agent_runtime.models.local import LocalModel
 from agent_runtime.models.model import Rules
 from agent_runtime.tools.function import as_tool
-from evals.llama_server import Calls
 from evals.speed.sides import OURS, Answer, Side, fresh, ours, rotated, spread, theirs, timed
 from evals.speed.texts import CITIES, TOPICS, document
 

@@ -1,11 +1,14 @@
 """Makes the files that the tests attach."""
 
 import io
+import os
 import wave
+from pathlib import Path
 
 import av
 import numpy as np
 import PIL.Image
+import pytest
 
 TEXT, SEES, HEARS = frozenset(), frozenset({"image"}), frozenset({"audio"})
 
@@ -65,4 +68,13 @@ def recording(path, *, frames=0, sound=None, codecs=("mpeg4", "aac"), turn=0, **
             frame = av.AudioFrame.from_ndarray(sound[None], "s16", "mono")
             frame.rate, frame.pts = 16_000, 0
             file.mux(track.encode(frame) + track.encode())
+    return path
+
+
+def reading(number):
+    """A recording of a person who reads a sentence of Sense and Sensibility."""
+    folder = Path("/usr/share/pocketsphinx/test/data/librivox")
+    if not folder.exists() and not os.environ.get("CI"):
+        pytest.skip("needs Debian's pocketsphinx-testdata")
+    [path] = folder.glob(f"*{number}.wav")
     return path

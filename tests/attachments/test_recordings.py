@@ -1,8 +1,6 @@
 import io
-import os
 import re
 import wave
-from pathlib import Path
 
 import av
 import numpy as np
@@ -10,9 +8,17 @@ import pytest
 
 from agent_runtime.attachments import read_attachment, recordings, speech
 from agent_runtime.errors import ConfigError
-from tests.attachments.support import HEARS, SEES, TEXT, opened, recording, tone, wav, write
-
-READINGS = Path("/usr/share/pocketsphinx/test/data/librivox")
+from tests.attachments.support import (
+    HEARS,
+    SEES,
+    TEXT,
+    opened,
+    reading,
+    recording,
+    tone,
+    wav,
+    write,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -23,9 +29,7 @@ def tiny_whisper(monkeypatch):
 @pytest.fixture
 def sentence():
     """A person reads "He was not an ill-disposed young man"."""
-    if not READINGS.exists() and not os.environ.get("CI"):
-        pytest.skip("needs Debian's pocketsphinx-testdata")
-    [path] = READINGS.glob("*0880.wav")
+    path = reading("0880")
     return samples_of(path.read_bytes())
 
 

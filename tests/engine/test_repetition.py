@@ -3,7 +3,6 @@ import random
 
 import pytest
 
-from agent_runtime.engine import repetition
 from agent_runtime.engine.repetition import loop_end
 from tests.engine.support import engine_of, generate
 
@@ -36,9 +35,16 @@ def test_a_loop_is_found_soon_after_the_thresholds(period):
 
 
 @pytest.mark.parametrize("drafts", [True, False])
-@pytest.mark.parametrize("grammar", ["start: /[ab]{9000}/", 'start: "ab"{100} /[cd]{99}/'])
-def test_a_looping_turn_is_cut_off(llama, monkeypatch, drafts, grammar):
-    monkeypatch.setattr(repetition, "MIN_TOKENS", 128)
+@pytest.mark.parametrize(
+    ("grammar", "limit"),
+    [
+        ("start: /[ab]{9000}/", "MIN_TOKENS"),
+        ('start: "ab"{100} /[cd]{99}/', "MIN_TOKENS"),
+        ("start: /[ab]+/", "MIN_TOKENS_OF_TEXT"),
+    ],
+)
+def test_a_looping_turn_is_cut_off(llama, monkeypatch, drafts, grammar, limit):
+    monkeypatch.setattr(f"agent_runtime.engine.job.{limit}", 128)
     monkeypatch.setattr("agent_runtime.engine.grammar.Sampler.choose", lambda *_: ord("a"))
     answer = generate(engine_of(llama, drafts=drafts), b"Go", 9000, grammar)
     assert (answer.finished.reason, answer.finished.output_tokens) == ("length", 128)

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent_runtime.messages import Call, Results, ToolSpec
+from agent_runtime.messages import Call, Calls, Results, ToolSpec
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.model import Rules
 
 Chat = list[dict[str, Any]]
-Calls = Sequence[tuple[str, dict[str, Any]]]
 
 _ANSWER_NEXT = "Now answer my question in plain words, using these results."
 _CALL_NEXT = "Now make the call that my question needs, or say why it cannot be done."

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agent_runtime.messages import Call, ToolSpec
-from agent_runtime.models.dialects.dialect import Calls, Chat, Dialect, Marks, dumps, name_at
+from agent_runtime.messages import Call, Calls, Schema, ToolSpec
+from agent_runtime.models.dialects.dialect import Chat, Dialect, Marks, dumps, name_at
 from agent_runtime.models.dialects.lark import Lark
-from agent_runtime.models.dialects.parameters import Parameters, Schema, branches, constants, kind
+from agent_runtime.models.dialects.parameters import Parameters, branches, constants, kind
 from agent_runtime.models.dialects.scalars import literal, raw_string
 from agent_runtime.models.model import Rules
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, ToolSpec
+from agent_runtime.messages import Call, Calls, ToolSpec
 from agent_runtime.models.dialects import json_calls
-from agent_runtime.models.dialects.dialect import Calls, Dialect
+from agent_runtime.models.dialects.dialect import Dialect
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.model import Rules
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
-from agent_runtime.models.dialects.parameters import Schema, resolve
+from agent_runtime.messages import Schema
+from agent_runtime.models.dialects.parameters import resolve
 
 # With free whitespace, the grammar could force no token.
 _OPTIONS = {

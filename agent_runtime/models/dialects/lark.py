@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from agent_runtime.messages import Schema
 from agent_runtime.models.dialects.json_schema import MAX_UNROLLED_ITEMS, compilable, compiles
-from agent_runtime.models.dialects.parameters import Parameters, Schema, as_dict, branches
+from agent_runtime.models.dialects.parameters import Parameters, as_dict, branches
 from agent_runtime.models.dialects.scalars import ANYTHING, bounded_number, literal
 
 # A rule's parameter has 64 bits. Names past these follow in their declared order.

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, ToolSpec
+from agent_runtime.messages import Call, Calls, ToolSpec
 from agent_runtime.models.dialects import json_calls
-from agent_runtime.models.dialects.dialect import Calls, Dialect, Marks, dumps, name_at
+from agent_runtime.models.dialects.dialect import Dialect, Marks, dumps, name_at
 from agent_runtime.models.dialects.lark import Lark
 from agent_runtime.models.dialects.parameters import Parameters
 from agent_runtime.models.dialects.scalars import literal

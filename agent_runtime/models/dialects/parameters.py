@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import unquote
 
-Schema = dict[str, Any]
+from agent_runtime.messages import Schema
 
 _MAX_DEPTH = 8
 

@@ -6,7 +6,7 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from agent_runtime.models.dialects.parameters import Schema
+from agent_runtime.messages import Schema
 
 ANYTHING = "/(?s:.*)/"
 _MAX_COUNTED = 256  # Counting further makes a terminal slow to compile.

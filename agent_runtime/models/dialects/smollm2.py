@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agent_runtime.messages import ToolSpec
+from agent_runtime.messages import Schema, ToolSpec
 from agent_runtime.models.dialects.dialect import Chat
 from agent_runtime.models.dialects.generic import Generic
-from agent_runtime.models.dialects.parameters import Parameters, Schema, as_dict
+from agent_runtime.models.dialects.parameters import Parameters, as_dict
 
 # All that is fixed comes before the tools, where the KV cache keeps it for every run.
 _GUIDE = (

@@ -11,9 +11,10 @@ from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from agent_runtime.errors import ConfigError
+from agent_runtime.messages import Schema
 from agent_runtime.models.dialects.dialect import dumps
 from agent_runtime.models.dialects.json_schema import MAX_UNROLLED_ITEMS
-from agent_runtime.models.dialects.parameters import Parameters, Schema, branches, constants, kind
+from agent_runtime.models.dialects.parameters import Parameters, branches, constants, kind
 from agent_runtime.models.model import AnswerFormat, Rules
 
 _JSON = r"""
