@@ -8,8 +8,10 @@ INSTALLED := .venv/installed
 run: $(INSTALLED)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" AGENT_RUNTIME_MODEL="$(MODEL)" sh examples/main_job.sh
 
+# The large model gets every core. The other tests run two at a time, with a thread each.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --ignore tests/test_real_models.py
+	$(BIN)/pytest tests/test_real_models.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
 """Files that a run made. Their names may be a model's, so none is trusted."""
 
+import io
 import os
+import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
@@ -78,3 +80,10 @@ def stamp(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_size, status.st_mtime_ns
+
+
+def extract_own(archive: bytes, folder: str) -> None:
+    """Unpack a tar archive that this package made."""
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python has none.
+        tar.extractall(folder)

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,18 @@ from tests.docker_support import docker_engine, docker_marker  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+# A shell's background job ignores Ctrl-C, and would pass that on to the commands under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# `make test` runs two groups at once. Those that share a download or a cache are in the same one.
+OUTSIDE = {"sandbox", "terminal", "serve", "mcp_client", "ready_made", "evals", "attachments"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        group = "outside" if item.path.parent.name in OUTSIDE else "models"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,8 +1,10 @@
 """The whole product on real weights."""
 
+import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -93,7 +95,7 @@ def test_a_tool_found_later_is_used(model):
     with Agent(model, load_tools(ROOT / "tools"), max_tools=3, max_steps=2) as agent:
         conversation = Conversation()
         first = agent.run("Find the prime factors of 91.", conversation=conversation)
-        assert "to_roman" not in [listing.name for listing in conversation.tools]
+        assert "to_roman" not in [listing.name for listing in conversation.view.tools]
         second = agent.run("Now write 1987 in Roman numerals.", conversation=conversation)
     assert (second.calls[0].name, second.calls[0].output) == ("to_roman", "MCMLXXXVII")
     assert second.usage.cached_tokens > first.usage.peak_prompt_tokens
@@ -110,7 +112,7 @@ def test_a_tool_that_an_error_names_is_appended_and_used(model):
     ) as agent:
         conversation = Conversation()
         result = agent.run("Get the label of chapter 14.", conversation=conversation)
-    assert "to_roman" not in [listing.name for listing in conversation.tools]
+    assert "to_roman" not in [listing.name for listing in conversation.view.tools]
     assert (result.calls[-1].step, result.calls[-1].output) == (2, "XIV")
 
 
@@ -121,7 +123,7 @@ def test_a_fact_survives_in_the_rolling_summary(model):
         while not conversation.summary:
             filler = "The train was late again, and the platform was crowded. " * 5
             results.append(agent.run(filler, conversation=conversation))
-        assert not any("locker" in message.text for message in conversation.view)
+        assert not any("locker" in message.text for message in conversation.view.messages[1:])
         results.append(agent.run("What is my locker code?", conversation=conversation))
     assert "4817" in results[-1].output
     assert max(result.usage.peak_prompt_tokens for result in results) <= 400
@@ -185,3 +187,25 @@ def test_a_needle_is_found_in_a_long_attachment(model):
         report = evaluate_needle(agent, model, tokens=100_000, count=1)
     assert report["questions"]["same words"]["found"] == 1
     assert report["peak_prompt_tokens"] <= 4096 < 90_000 < report["tokens"]
+
+
+def test_the_service_keeps_concurrent_users_apart(model, monkeypatch, home):
+    from fastapi.testclient import TestClient
+
+    from examples import service
+
+    monkeypatch.setenv("SERVICE_TOKENS", '{"one": "customer-1", "two": "customer-2"}')
+    monkeypatch.setattr(service.agent._resources, "_given", model)
+
+    def ask(token):
+        headers, body = (
+            {"Authorization": f"Bearer {token}"},
+            {"prompt": "Get the status of order 17."},
+        )
+        return client.post("/chats/a", json=body, headers=headers)
+
+    with TestClient(service.app) as client, ThreadPoolExecutor() as pool:
+        *users, stranger = pool.map(ask, ["one", "two", "three"])
+    results = [json.loads(user.text.splitlines()[-1])["result"] for user in users]
+    assert [r["calls"][0]["output"] for r in results] == ["shipped", "You have no such order."]
+    assert stranger.status_code == 401 and "shipped" not in users[1].text

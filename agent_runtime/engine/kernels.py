@@ -49,13 +49,13 @@ def candidates(device: torch.device, quantize: str | None) -> list[Kernel]:
         return [*graphs, half, full]
     if quantize is None:
         return [full]
-    plain: list[Kernel] = [half, full] if _has_fast_bf16() else [full]
+    plain: list[Kernel] = [half, full] if has_fast_bf16() else [full]
     dtype = plain[0].dtype
     int8: list[Kernel] = [Int8("int8", dtype, 127), Int8("int8-narrow", dtype, 63)]
     return [Int4(dtype), *int8, *plain] if quantize == "int4" else [*int8, *plain]
 
 
-def _has_fast_bf16() -> bool:
+def has_fast_bf16() -> bool:
     found = torch.cpu.get_capabilities()
     return any(found.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import io
 import os
 import shutil
 import sys
@@ -11,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from agent_runtime.errors import SandboxError
+from agent_runtime.files import extract_own
 from agent_runtime.home import state_dir
 from agent_runtime.portal import in_thread
 from agent_runtime.sandbox import guest
@@ -109,8 +109,7 @@ class Bubblewrap:
 
 def _extract(archive: bytes, folder: str) -> None:
     try:
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(folder, filter="tar")
+        extract_own(archive, folder)
     except (OSError, tarfile.TarError) as error:
         raise SandboxError(f"An attachment could not be copied to the sandbox: {error}") from None
 

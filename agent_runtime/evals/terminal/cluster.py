@@ -18,6 +18,7 @@ from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.evals.terminal.runner import Plan, Slot, Worker
 from agent_runtime.evals.terminal.suite import Entry
 from agent_runtime.evals.terminal.trial import Outcome, Trial
+from agent_runtime.files import extract_own
 from agent_runtime.portal import in_thread
 from agent_runtime.sandbox.host import log
 
@@ -35,7 +36,7 @@ class _Actor:
         self._opening = self._opening or asyncio.create_task(self._worker.__aenter__())
         worker = await self._opening
         with tempfile.TemporaryDirectory() as parent:
-            await in_thread(lambda: _unpack(archive, parent))
+            await in_thread(lambda: extract_own(archive, parent))
             return await worker.run(replace(entry, folder=Path(parent, entry.folder.name)), attempt)
 
 
@@ -117,8 +118,3 @@ def _pack(folder: Path) -> bytes:
     with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.add(folder.resolve(), folder.name)
     return archive.getvalue()
-
-
-def _unpack(archive: bytes, parent: str) -> None:
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(parent, filter="tar")

@@ -9,6 +9,7 @@ import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
 from typing import Any, TypeVar
 
 import anyio
@@ -31,7 +32,7 @@ Transport = Stdio | HTTP
 LOGIN_SECONDS = 300
 RELISTEN_SECONDS = 5
 EVIDENCE_CHARACTERS = 1000
-CLIENT_INFO = types.Implementation(name="agent-runtime", version="0.1.0")
+CLIENT_INFO = types.Implementation(name="agent-runtime", version=version("agent-runtime"))
 LIST_CHANGES = (types.ToolListChangedNotification, types.ResourceListChangedNotification)
 
 log = logging.getLogger("agent_runtime")
