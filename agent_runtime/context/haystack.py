@@ -7,7 +7,7 @@ at the speed of memory, and remembered.
 import math
 import re
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -28,6 +28,7 @@ _MAX_ANCHORS = 2000
 _MAX_REMEMBERED = 4096
 _LETTER = rf"[^\W_{CJK}]"
 _WORD = re.compile(rf"(?=([{CJK}]{{2}}))|({_LETTER}{{2,40}}|\d)")
+_WHOLE = re.compile(rf"(?<!{_LETTER}){_LETTER}{{1,40}}")
 _BREAK = re.compile(r"\n+|(?<=[.?!])\s+|(?<=[\u3002\uff01\uff1f])")
 _SPACE = re.compile(r"\s+")
 
@@ -95,12 +96,10 @@ class Haystack:
 
     def _places(self, word: str) -> Places:
         scanned, places = self._found.pop(word, (0, np.zeros(0, np.int64)))
-        stem, pattern = _stem(word), _pattern(word)
         found = (
-            offset + hit.start()
+            offset + at
             for offset, block in self._blocks
-            for hit in pattern.finditer(block, max(0, scanned - offset))
-            if _stem(hit[0]) == stem
+            for at in _scan(block, word, max(0, scanned - offset))
         )
         fresh = np.fromiter(islice(found, _MAX_HITS), np.int64)
         self._found[word] = self._length, (places := np.concatenate([places, fresh])[-_MAX_HITS:])
@@ -127,6 +126,10 @@ def around(text: str, at: int, size: int) -> tuple[int, int]:
         gaps = [*_BREAK.finditer(text, least, end + 1)] or [*_SPACE.finditer(text, least, end + 1)]
         end = min(end, gaps[-1].start()) if gaps else end
     return start, end
+
+
+def sentences(text: str) -> list[str]:
+    return [part for part in _BREAK.split(text) if part.strip()]
 
 
 def sentence_at(text: str, at: int) -> str:
@@ -173,11 +176,11 @@ def _stem(word: str) -> str:
     return stems([word])[0]
 
 
-def _pattern(word: str) -> re.Pattern[str]:
-    if not re.match(_LETTER, word):
-        return re.compile(word)
-    stem = _stem(word)
+def _scan(text: str, word: str, at: int) -> Iterator[int]:
+    """Where `word` stands in any of its forms. A pair of CJK characters needs no boundaries."""
+    stem, bounded = _stem(word), _WHOLE.match(word)
     root = commonprefix([word, stem[:-1] if len(stem) > 3 and stem[-1] in "ie" else stem])  # noqa: RUF071
-    # A pattern that starts with plain letters is searched for much faster.
-    ending = rf"(?!{_LETTER})" if word.isdigit() else rf"{_LETTER}{{0,40}}"
-    return re.compile(rf"{root}(?<!{_LETTER}{root}){ending}")
+    while (at := text.find(root, at)) >= 0:
+        if not bounded or ((whole := _WHOLE.match(text, at)) and _stem(whole[0]) == stem):
+            yield at
+        at += 1

@@ -8,16 +8,17 @@ from itertools import groupby
 
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.frame import Frame
-from agent_runtime.context.haystack import merged
+from agent_runtime.context.haystack import merged, sentences
 from agent_runtime.context.memory import Passage, Source, disarmed, headed
 from agent_runtime.context.view import View, texts
 from agent_runtime.errors import ToolError
 from agent_runtime.tools.embeddings import EmbedderSource
+from agent_runtime.tools.search_text import clip
 from agent_runtime.tools.tool import Tool
 
-_USE_THEM = "Use these notes, where they help, to reply to this:"
 _PAGE_SHARE = 0.3
-_LIKELY = 0.4
+_LONG_REQUEST = 400
+_LIKELY, _LIKELY_IF_LONG = 0.4, 0.55
 _LIKELY_IN_A_FILE = 0.2
 _MANY, _STANDS_OUT = 8, 0.1
 _NEAR_THE_BEST = {True: 0.75, False: 0.7}
@@ -32,7 +33,9 @@ class Recall:
 
     def for_request(self, view: View) -> list[Passage]:
         """The passages that match the request and that `view` does not show, best first."""
-        found = self._search(self._conversation.request.text, view.taken)
+        request = self._conversation.request
+        long = len(request.text) > _LONG_REQUEST and not request.documents
+        found = self._search(_asked(request.text) if long else request.text, view.taken)
         memory = self._conversation.memory
         shown = "\n".join(text for entry in view.entries for text in texts(entry.shown))
         in_files = [p for p in found if memory.sources[p.source].attached]
@@ -42,7 +45,10 @@ class Recall:
         def is_shown(passage: Passage) -> bool:
             return (memory.text(passage).partition(") gave: ")[2] or memory.text(passage)) in shown
 
-        likely = _best(in_files, _LIKELY_IN_A_FILE) + _best(said, max(_LIKELY, _usual(said)))
+        least = max(_LIKELY, _usual(said))
+        if long:  # It brings its own matter, and passages that are merely like it mislead.
+            least = max(least, _LIKELY_IF_LONG, *(p.score + 0.01 for p in said if is_shown(p)))
+        likely = _best(in_files, _LIKELY_IN_A_FILE) + _best(said, least)
         found = [p for p in found if p in likely and not is_shown(p)]
         wanted = list({memory.text(p): p for p in found}.values())
         return wanted + [memory.widened(p) for p in wanted[:1] if memory.sources[p.source].attached]
@@ -56,7 +62,8 @@ class Recall:
         again = [disarmed(best)] * (0 < 3 * len(best) < len(text))
         if again and not memory.sources[passages[0].source].attached:
             again = [self.write([replace(passages[0], start=0, end=0)]) + again[0]]
-        return "\n\n".join(["Notes from earlier:", text, *again, _USE_THEM])
+        asks = self._conversation.request.text.rstrip().endswith("?")
+        return "\n\n".join([f"Context:\n{text}", *again, "Question:" if asks else "Request:"])
 
     def write(self, passages: Iterable[Passage]) -> str:
         """In the order of the conversation, with passages that overlap joined."""
@@ -114,6 +121,12 @@ class Recall:
         conversation = self._conversation
         conversation.memory.read(conversation.messages, taken)
         return conversation.memory.search(query, self._embedder, conversation.request.text)
+
+
+def _asked(request: str) -> str:
+    """Its questions, or else its first and last sentences."""
+    parts = sentences(clip(request))
+    return " ".join([part for part in parts if part.endswith("?")] or parts[:1] + parts[1:][-1:])
 
 
 def _best(passages: list[Passage], least: float) -> list[Passage]:

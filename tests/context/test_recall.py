@@ -234,3 +234,16 @@ def test_a_result_cannot_pass_for_the_user():
 def test_a_number_is_found_among_many_that_begin_like_it():
     text = "".join(f"item 12{n:05} ok\n" for n in range(30_000)) + "item 12 broken"
     assert "broken" in text[Haystack([text]).search("What about item 12?", 1)[0].at :][:20]
+
+
+def test_a_long_request_brings_back_only_what_it_asks_for():
+    model, conversation = ScriptedModel(["Noted."] * 22), Conversation()
+    with Agent(model, context_tokens=1500) as agent:
+        agent.run(NEEDLE, conversation=conversation)
+        for n in range(20):
+            agent.run(f"Read this. {FILLER * 7}Name topic {n}.", conversation=conversation)
+        assert conversation.summary and not any("Context:" in seen(p) for p in model.prompts)
+        agent.run(
+            f"{FILLER * 4}What is the vault combination? {FILLER * 4}", conversation=conversation
+        )
+    assert NEEDLE in model.prompts[-1].messages[-2].text
