@@ -21,6 +21,8 @@ class Output:
 
 
 def output_for(kind: Any) -> Output:
+    if isinstance(kind, Output):
+        return kind
     if kind is None or kind is str:
         return Output()
     if type(kind).__module__.startswith("outlines."):

@@ -4,15 +4,19 @@ python -m evals.router BFCL_FOLDER
 """
 
 import argparse
+import sys
 import time
 from collections import Counter, defaultdict
 
-from agent_runtime import load_model
+from agent_runtime import Budget, load_model
 from agent_runtime.evals.bfcl import first_turn
 from agent_runtime.evals.bfcl_data import load_cases, sample
 from agent_runtime.evals.bfcl_rules import is_right
 from agent_runtime.models.model import Model, Rules
 from agent_runtime.models.router import Router, signs_of_difficulty
+
+# The small model may write until its context is full.
+BUDGET = Budget(tokens=1200)
 
 
 def main() -> None:
@@ -41,7 +45,9 @@ def main() -> None:
     for number, case in enumerate(cases):
         for name in names[number % 3 :] + names[: number % 3]:
             started = time.perf_counter()
-            calls = first_turn(sides[name], case).calls
+            result = first_turn(sides[name], case, BUDGET)
+            calls = result.calls
+            print(case.id, name, result.stop_reason, result.usage.output_tokens, file=sys.stderr)
             seconds[name] += time.perf_counter() - started
             right[name] += is_right(case, [(call.name, call.arguments) for call in calls])
     print(f"| Model | Right, of {len(cases)} | Seconds a case |\n|---|---|---|")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from agent_runtime.agent import Agent
+from agent_runtime.budget import Budget
 from agent_runtime.evals.bfcl_data import Case, to_tool
 from agent_runtime.evals.bfcl_rules import is_right
 from agent_runtime.messages import Result
@@ -17,9 +18,11 @@ log = logging.getLogger("agent_runtime")
 _CONCURRENT = 8
 
 
-def first_turn(model: Model, case: Case) -> Result:
+def first_turn(model: Model, case: Case, budget: Budget | None = None) -> Result:
     tools = {function["name"]: to_tool(function) for function in case.functions}
-    with Agent(model, list(tools.values()), instructions=case.instructions, max_steps=1) as agent:
+    with Agent(
+        model, list(tools.values()), instructions=case.instructions, max_steps=1, budget=budget
+    ) as agent:
         return agent.run(case.prompt)
 
 

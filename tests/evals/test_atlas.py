@@ -36,7 +36,7 @@ def row(name="t", tools=("look",), claims=("One.",), **more):
 
 
 def verdicts(*words):
-    return [json.dumps({"reason": "Because.", "verdict": word}) for word in words]
+    return list(words)
 
 
 @pytest.fixture
@@ -140,7 +140,7 @@ def test_scores_and_tasks_that_could_not_run(command, suite):
     assert judge.prompts[1].messages[0].text.startswith('Answer: "Seen."\nFact: "B."')
     folder = Path(report["folder"])
     assert json.loads((folder / "results.json").read_text()) == report
-    assert "Because." in (folder / "report.html").read_text()
+    assert "Seen." in (folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize(("flags", "said"), [([], "did not approve"), (["--yes"], "wiped")])
