@@ -11,14 +11,14 @@ from agent_runtime import traces
 from agent_runtime.budget import Budget, Meter, Spent
 from agent_runtime.context.breakdown import breakdown
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.frame import Frame, hard_cap
+from agent_runtime.context.frame import Frame
 from agent_runtime.context.store import Conversations
 from agent_runtime.context.window import Window
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Emit, Event, Notice
 from agent_runtime.loop import Run
 from agent_runtime.messages import Prompt, Result, User
-from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Priority, Rules
+from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Priority, Rules, hard_cap
 from agent_runtime.output import output_for
 from agent_runtime.portal import Portal, in_thread
 from agent_runtime.resources import ModelSource, Resources

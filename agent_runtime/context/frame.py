@@ -7,14 +7,7 @@ from agent_runtime.context.view import Entry, View
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Emit, Notice
 from agent_runtime.messages import Prompt
-from agent_runtime.models.model import Model, Priority
-
-OUTPUT_TOKENS = 512
-"""The context always has at least this much left for the model to write."""
-
-
-def hard_cap(model: Model) -> int:
-    return model.context_limit - min(OUTPUT_TOKENS, model.context_limit // 2)
+from agent_runtime.models.model import Model, Priority, hard_cap
 
 
 @dataclass

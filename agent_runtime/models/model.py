@@ -8,6 +8,8 @@ from agent_runtime.events import Prefill, Text
 from agent_runtime.messages import Call, Modality, Prompt, Reply, ToolSpec, Usage
 
 MAX_CALLS = 32
+OUTPUT_TOKENS = 512
+"""The context always has at least this much left for the model to write."""
 Priority = Literal["interactive", "batch"]
 
 
@@ -94,3 +96,7 @@ class Model(Protocol):
 @runtime_checkable
 class Pinning(Protocol):
     async def pin(self, prompt: Prompt, seconds: float) -> str: ...
+
+
+def hard_cap(model: Model) -> int:
+    return model.context_limit - min(OUTPUT_TOKENS, model.context_limit // 2)

@@ -23,7 +23,7 @@ from agent_runtime.messages import (
     modality,
 )
 from agent_runtime.models.load import Name, load_model
-from agent_runtime.models.model import Listener, Model, Rules, Turn
+from agent_runtime.models.model import Listener, Model, Rules, Turn, hard_cap
 from agent_runtime.portal import in_thread
 
 log = logging.getLogger("agent_runtime")
@@ -32,7 +32,6 @@ Rule = Callable[[str, Rules], int]
 """From a request's text and its first turn's rules, the position of the model to start with."""
 
 DOWN_SECONDS = 30.0
-_OUTPUT_TOKENS = 512
 _KEPT_PLACES = 16384
 _SEVERAL = re.compile(r"\b(also|then|both|each|respectively)\b|[.?!;]\s+\S.*[.?!;]\s+\S", re.I)
 _THOUGHT = re.compile(r"```|\b(why|prove|explain|compare|analy[sz]e|debug|implement|plan)\b", re.I)
@@ -182,7 +181,7 @@ class Router:
         if missing := _needs(prompt) - model.takes:
             raise ModelError(f"{model.name} takes no {' or '.join(sorted(missing))}.")
         size, limit = model.count(prompt), model.context_limit
-        if size > limit - min(_OUTPUT_TOKENS, limit // 2):
+        if size > hard_cap(model):
             raise ContextOverflow(
                 f"{size:,} tokens leave {model.name} no room to write in its {limit:,}."
             )
