@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any, Literal, Self, Unpack
 
 from agent_runtime import traces
-from agent_runtime.budget import Budget, Meter, Spent
+from agent_runtime.budget import Budget, Meter
 from agent_runtime.context.breakdown import breakdown
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.frame import Frame
+from agent_runtime.context.frame import Frame, Ruler
 from agent_runtime.context.store import Conversations
 from agent_runtime.context.window import Window
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Emit, Event, Notice
 from agent_runtime.loop import Run
 from agent_runtime.messages import Prompt, Result, User
-from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Priority, Rules, hard_cap
+from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Rules, hard_cap
 from agent_runtime.output import output_for
 from agent_runtime.portal import Portal, in_thread
 from agent_runtime.resources import ModelSource, Resources
@@ -129,8 +129,7 @@ class Agent:
         if isinstance(conversation, str):
             conversation = Conversations().find(conversation)
         model = self._portal.run(self._resources.open())
-        frame = self._frame(Meter(model, self._budget, Spent()), "interactive", _ignore)
-        return breakdown(conversation, frame)
+        return breakdown(conversation, Ruler(model, self.instructions, self._prompt_tokens(model)))
 
     def pin(self, document: str = "", *, ttl: float = 3600) -> str:
         return self._portal.run(self.apin(document, ttl=ttl))
@@ -203,11 +202,10 @@ class Agent:
     def _run(self, conversation: Conversation, model: Model, remarks: list[str], emit: Emit) -> Run:
         progress = conversation.state.progress
         assert progress
-        offer, meter = (
-            self._offer(model, progress.allow),
-            Meter(model, self._budget, progress.spent),
-        )
-        frame = self._frame(meter, progress.priority, emit)
+        offer = self._offer(model, progress.allow)
+        meter = Meter(model, self._budget, progress.spent)
+        tokens = self._prompt_tokens(model)
+        frame = Frame(model, self.instructions, tokens, meter, progress.priority, emit)
         return Run(
             conversation,
             progress,
@@ -220,9 +218,6 @@ class Agent:
             self._max_steps,
             emit,
         )
-
-    def _frame(self, meter: Meter, priority: Priority, emit: Emit) -> Frame:
-        return Frame(meter, self.instructions, self._prompt_tokens(meter.model), priority, emit)
 
     def _prompt_tokens(self, model: Model) -> int:
         return min(self._context_tokens or model.context_tokens, hard_cap(model))

@@ -1,7 +1,7 @@
 """What a run reports as it goes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
 from agent_runtime.files import Files
@@ -12,7 +12,16 @@ def to_jsonable(value: object) -> Any:
     """Plain data for `json.dumps`, with bytes in base64."""
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_other)
+    try:
+        return to_jsonable_python(
+            value, bytes_mode="base64", inf_nan_mode="strings", fallback=_other
+        )
+    except UnicodeEncodeError:  # JSON can hold half of a surrogate pair in a key. pydantic cannot.
+        if is_dataclass(value):
+            value = {each.name: getattr(value, each.name) for each in fields(value)}
+        if isinstance(value, Mapping):
+            return {str(key): to_jsonable(item) for key, item in value.items()}
+        return [*map(to_jsonable, value)] if isinstance(value, list | tuple) else str(value)
 
 
 def _other(value: object) -> object:

@@ -36,7 +36,7 @@ class Files(Mapping[str, bytes]):
     def __repr__(self) -> str:
         return f"Files({list(self)})"
 
-    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
+    def save(self, folder: StrPath) -> list[Path]:
         """Write every file under `folder`, replacing any of the same name. No link is followed."""
         root = Path(folder)
         try:

@@ -7,11 +7,11 @@ from agent_runtime.messages import Document
 
 # Each pattern starts at a line break, which is found far faster than `^`, and looks a bounded
 # way ahead.
-_MARKDOWN = re.compile(r"\n(?=(```|~~~)|(#{1,6}) |\w[^\n]{0,99}+\n(=|-)\3\3+\n)")
+_MARKDOWN = re.compile(r"\n(?=(```|~~~)|(#{1,6}) |\w[^\n]{0,99}+\n(=|-)\3\3++ *+\n)")
 _PROSE = re.compile(
     r"\n(?=#{1,6} |(?i:chapter|part|section|appendix|article) [\dIVXA-Z]+\b"
     r"|\d{1,2}(?:\.\d{1,2}){0,3}\.? [A-Z][^\n.]{2,70}+\n|[A-Z][A-Z ,'-]{5,70}+\n"
-    r"|\w[^\n]{0,99}+\n[=~^*-]{3,200}+\n)"
+    r"|\w[^\n]{0,99}+\n[=~^*-]{3,200}+ *+\n)"
 )
 _DEFINITION = re.compile(
     r"\n(?=(?:def|class|async|function|export|func|fn|pub|impl|trait|struct|enum|interface|type"

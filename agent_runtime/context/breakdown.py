@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from agent_runtime.context.clipping import Clipper
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.frame import Frame
+from agent_runtime.context.frame import Ruler
 from agent_runtime.context.intake import taken_in
 from agent_runtime.context.view import Entry
 from agent_runtime.messages import Prompt, Reply, Results, User
 
 
-def breakdown(conversation: Conversation, frame: Frame) -> dict[str, int]:
+def breakdown(conversation: Conversation, ruler: Ruler) -> dict[str, int]:
     """Tokens by kind. Each message counts for what it adds to those before it."""
-    view = taken_in(conversation, frame, Clipper(""))
-    model, instructions = frame.model, frame.instructions
+    view = taken_in(conversation, ruler, Clipper(""))
+    model, instructions = ruler.model, ruler.instructions
     blank = (User("."),)
     size = model.count(Prompt(instructions, (), blank))
     parts = Counter({"instructions": size})
@@ -30,7 +30,7 @@ def breakdown(conversation: Conversation, frame: Frame) -> dict[str, int]:
         grown = model.count(prompt)
         parts["summary" if entry is view.recap else _kind(entry)] += grown - size
         size = grown
-    return {**parts, "free": max(0, frame.budget - size)}
+    return {**parts, "free": max(0, ruler.budget - size)}
 
 
 def _kind(entry: Entry) -> str:

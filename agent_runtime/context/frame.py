@@ -11,17 +11,12 @@ from agent_runtime.models.model import Model, Priority, hard_cap
 
 
 @dataclass
-class Frame:
-    meter: Meter
+class Ruler:
+    """Measures views against a budget of tokens."""
+
+    model: Model
     instructions: str
     budget: int
-    priority: Priority
-    emit: Emit
-    extended: bool = False
-
-    @property
-    def model(self) -> Model:
-        return self.meter.model
 
     def share(self, part: float) -> int:
         return int(self.budget * part)
@@ -34,6 +29,16 @@ class Frame:
 
     def tokens_of(self, text: str) -> int:
         return self.count(View((Entry.note(text),))) - self.count(View((Entry.note("."),)))
+
+
+@dataclass
+class Frame(Ruler):
+    """A run's ruler, with what it takes to pass the budget or have a summary written."""
+
+    meter: Meter
+    priority: Priority
+    emit: Emit
+    extended: bool = False
 
     def check_cap(self, size: int) -> None:
         if size > hard_cap(self.model):

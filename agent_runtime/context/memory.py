@@ -23,6 +23,9 @@ _HEADING = re.compile(
     r"\[([^][\n]{0,300}: *(?:the user|you|attached|a result of [^][\n]{1,300}))]", re.I
 )
 PASSAGE = 500
+LIKELY = 0.4
+"""A passage with this score is likely to be a match."""
+_GAVE, _CALL = " gave: ", 200
 _SENTENCE, _STRIDE = 160, 300
 _CANDIDATES = 32
 _CONVINCING = 0.6
@@ -38,6 +41,10 @@ class Source:
     label: str
     text: str = field(repr=False)
     attached: bool = False
+    tool: str = ""
+    """The tool whose call begins the text."""
+    call: str = ""
+    """That call, if it stands whole before its result."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +62,13 @@ class Passage:
 class Memory:
     def __init__(self) -> None:
         self.sources: list[Source] = []
-        self.named: dict[str, Source] = {}
+        self._numbers: dict[str, int] = {}
         self._haystack = Haystack()
         self._outdated: list[int] = []
         self._requests = defaultdict[str, list[int]](list)
         self._read = self._embedded = 0
         self._passages: list[Passage] = []
-        self._vectors: list[Floats] = []
+        self._vectors: Floats | None = None
         self._embedder: Embedder | None = None
         self._offline = False
         self._lock = threading.Lock()
@@ -81,21 +88,21 @@ class Memory:
 
     def _add(self, source: Source) -> None:
         """A file that is attached again takes the place of its earlier text in searches."""
-        if earlier := self.named.get(source.name):
+        if earlier := self.named(source.name):
             if earlier == source:
                 return
             if earlier.attached:
-                self._outdated.append(number := self.sources.index(earlier))
+                self._outdated.append(number := self._numbers[source.name])
                 self.sources[number] = replace(earlier, name=f"{earlier.name} (earlier)")
-                self.named[self.sources[number].name] = self.sources[number]
+                self._numbers[self.sources[number].name] = number
+        self._numbers[source.name] = len(self.sources)
         self.sources.append(source)
-        self.named[source.name] = source
+
+    def named(self, name: str) -> Source | None:
+        return self.sources[self._numbers[name]] if name in self._numbers else None
 
     def search(self, query: str, embedder: EmbedderSource, request: str) -> list[Passage]:
-        """The best passages first, leaving out each time that `request` was made.
-
-        A score over 0.4 or so is a likely match.
-        """
+        """The best passages first, leaving out each time that `request` was made."""
         with self._lock:
             skip = [*self._requests[request], *self._outdated]
             matches = self._haystack.search(query, _CANDIDATES, skip=skip)
@@ -107,6 +114,12 @@ class Memory:
 
     def text(self, passage: Passage) -> str:
         return self.sources[passage.source].text[passage.start : passage.end]
+
+    def without_call(self, passage: Passage) -> str:
+        """Its text as a prompt would show it, where no call leads a result."""
+        source = self.sources[passage.source]
+        result = source.text[len(source.call + _GAVE) : passage.end]
+        return result if result and passage.start < len(source.call) else self.text(passage)
 
     def sentence(self, passage: Passage) -> str:
         at = passage.at
@@ -132,7 +145,7 @@ class Memory:
             else:
                 if embedder is not self._embedder:
                     self._embedder, self._embedded = embedder, 0
-                    self._passages, self._vectors = [], []
+                    self._passages, self._vectors = [], None
         return not self._offline
 
     def _by_meaning(self, query: str, matches: list[Match]) -> list[Passage]:
@@ -140,7 +153,7 @@ class Memory:
         assert self._embedder
         self._embed_more(self._embedder)
         wanted = self._embedder.queries([clip(query)])[0]
-        cosines = self._vectors[0] @ wanted if self._vectors else np.zeros(0)
+        cosines = np.zeros(0) if self._vectors is None else self._vectors @ wanted
         best = np.argsort(-cosines)[:_CANDIDATES]
         ranked = [replace(self._passages[n], score=float(cosines[n])) for n in best]
         if matches:  # A sentence that is embedded alone is not blurred by its neighbours.
@@ -157,8 +170,9 @@ class Memory:
         fresh = list(islice((p for n in newest for p in self._split(n)), _EMBEDDED_AT_ONCE))
         self._embedded = len(self.sources)
         if fresh:
+            known, vectors = self._vectors, self._embed(embedder, fresh)
+            self._vectors = vectors if known is None else np.vstack([known, vectors])
             self._passages += fresh
-            self._vectors = [np.vstack([*self._vectors, self._embed(embedder, fresh)])]
 
     def _split(self, number: int) -> list[Passage]:
         source = self.sources[number]
@@ -189,12 +203,20 @@ def _sources(message: Message, position: int) -> Iterator[Source]:
     if isinstance(message, Results):
         for n, call in enumerate(message.calls):
             # The call leads its result, as a request may name only its arguments.
-            text = f"{call.signature[:200]} gave: {call.report}"
-            yield Source(source_name(position, n), f"a result of {call.name}", text)
+            signature = call.signature
+            yield Source(
+                source_name(position, n),
+                f"a result of {call.name}",
+                signature[:_CALL] + _GAVE + call.report,
+                tool=call.name,
+                call=signature if len(signature) <= _CALL else "",
+            )
     elif isinstance(message, Reply):
         # Short calls are found with their results.
-        calls = [text for call in message.calls if len(text := call.signature) > 200]
-        yield Source(name, "you", "\n".join([message.text, *calls]).strip())
+        long = [call for call in message.calls if len(call.signature) > _CALL]
+        text = "\n".join([message.text, *(call.signature for call in long)]).strip()
+        tool = long[0].name if long and not message.text.strip() else ""
+        yield Source(name, "you", text, tool=tool)
     else:
         yield Source(name, "the user", "" if message.from_runtime else message.text)
         for document in message.documents:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agent_runtime.attachments import outline
 from agent_runtime.context import summary
-from agent_runtime.context.frame import Frame
+from agent_runtime.context.frame import Frame, Ruler
 from agent_runtime.context.memory import disarmed, headed
 from agent_runtime.events import Notice
 from agent_runtime.messages import Document
@@ -19,13 +19,13 @@ _OUTLINE_SHARE = {True: 0.04, False: 0.25}
 """By whether passages match the request."""
 
 
-def whole(frame: Frame, documents: Sequence[Document]) -> str | None:
+def whole(ruler: Ruler, documents: Sequence[Document]) -> str | None:
     """None if they are too long."""
-    room = frame.share(_WHOLE_SHARE)
+    room = ruler.share(_WHOLE_SHARE)
     if sum(len(document.text) for document in documents) > 10 * room:
         return None
     text = _joined(documents)
-    return text if frame.tokens_of(text) <= room else None
+    return text if ruler.tokens_of(text) <= room else None
 
 
 async def abridged(frame: Frame, documents: Sequence[Document], *, matched: bool) -> str:

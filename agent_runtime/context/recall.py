@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import groupby
 
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.frame import Frame
+from agent_runtime.context.frame import Ruler
 from agent_runtime.context.haystack import merged, sentences
-from agent_runtime.context.memory import Passage, Source, disarmed, headed
+from agent_runtime.context.memory import LIKELY, Passage, Source, disarmed, headed
 from agent_runtime.context.view import View, texts
 from agent_runtime.errors import ToolError
 from agent_runtime.tools.embeddings import EmbedderSource
@@ -18,7 +18,7 @@ from agent_runtime.tools.tool import Tool
 
 _PAGE_SHARE = 0.3
 _LONG_REQUEST = 400
-_LIKELY, _LIKELY_IF_LONG = 0.4, 0.55
+_LIKELY_IF_LONG = 0.55
 _LIKELY_IN_A_FILE = 0.2
 _MANY, _STANDS_OUT = 8, 0.1
 _NEAR_THE_BEST = {True: 0.75, False: 0.7}
@@ -26,26 +26,30 @@ _NEAR_THE_BEST = {True: 0.75, False: 0.7}
 
 
 class Recall:
-    def __init__(self, conversation: Conversation, embedder: EmbedderSource, frame: Frame) -> None:
-        self._conversation, self._embedder, self._frame = conversation, embedder, frame
-        self._page_tokens = frame.share(_PAGE_SHARE)
+    def __init__(self, conversation: Conversation, embedder: EmbedderSource, ruler: Ruler) -> None:
+        self._conversation, self._embedder, self._ruler = conversation, embedder, ruler
+        self._page_tokens = ruler.share(_PAGE_SHARE)
         self._page_sizes: dict[str, int] = {}
+        self._found: dict[int, list[Passage]] = {}
+        """For the request, by how many messages were searched. A compaction asks again."""
 
     def for_request(self, view: View) -> list[Passage]:
         """The passages that match the request and that `view` does not show, best first."""
-        request = self._conversation.request
+        request, memory = self._conversation.request, self._conversation.memory
         long = len(request.text) > _LONG_REQUEST and not request.documents
-        found = self._search(_asked(request.text) if long else request.text, view.taken)
-        memory = self._conversation.memory
+        if view.taken not in self._found:
+            memory.read(self._conversation.messages, view.taken)
+            self._found[view.taken] = self._search(_asked(request.text) if long else request.text)
+        found = self._found[view.taken]
         shown = "\n".join(text for entry in view.entries for text in texts(entry.shown))
         in_files = [p for p in found if memory.sources[p.source].attached]
         # A like question matches best of all, and holds no answer.
         said = [p for p in found if p not in in_files and not memory.text(p).endswith("?")]
 
         def is_shown(passage: Passage) -> bool:
-            return (memory.text(passage).partition(") gave: ")[2] or memory.text(passage)) in shown
+            return memory.without_call(passage) in shown
 
-        least = max(_LIKELY, _usual(said))
+        least = max(LIKELY, _usual(said))
         if long:  # It brings its own matter, and passages that are merely like it mislead.
             least = max(least, _LIKELY_IF_LONG, *(p.score + 0.01 for p in said if is_shown(p)))
         likely = _best(in_files, _LIKELY_IN_A_FILE) + _best(said, least)
@@ -82,15 +86,14 @@ class Recall:
     def _recall(self, query: str, page: int = 1) -> str:
         memory = self._conversation.memory
         memory.read(self._conversation.messages, self._conversation.view.taken)
-        if source := memory.named.get(query.strip()):
+        if source := memory.named(query.strip()):
             size = self._page_size(source)
             pages = max(1, math.ceil(len(source.text) / size))
             if not 1 <= page <= pages:
                 raise ToolError(f"{source.name} has pages 1 to {pages}.")
             text = source.text[(page - 1) * size : page * size]
             return f"[{source.name}, page {page} of {pages}]\n{text}"
-        found = self._search(query, self._conversation.view.taken)
-        found = [p for p in found if not memory.sources[p.source].text.startswith("recall(")]
+        found = [p for p in self._search(query) if memory.sources[p.source].tool != RECALL.name]
         pages_found = self._paged(found)
         return self.write(pages_found[page - 1]) if 0 < page <= len(pages_found) else "No match."
 
@@ -101,7 +104,7 @@ class Recall:
             samples = (
                 text[start : start + 1000] for start in range(0, len(text), len(text) // 3 + 1)
             )
-            ratio = min(len(sample) / max(1, self._frame.tokens_of(sample)) for sample in samples)
+            ratio = min(len(sample) / max(1, self._ruler.tokens_of(sample)) for sample in samples)
             self._page_sizes[source.name] = int(tokens * min(ratio, 4))
         return max(1, self._page_sizes.get(source.name, tokens))
 
@@ -110,16 +113,15 @@ class Recall:
         for passage in passages:
             if (
                 pages
-                and self._frame.tokens_of(self.write([*pages[-1], passage])) <= self._page_tokens
+                and self._ruler.tokens_of(self.write([*pages[-1], passage])) <= self._page_tokens
             ):
                 pages[-1].append(passage)
             else:
                 pages.append([passage])
         return pages
 
-    def _search(self, query: str, taken: int) -> list[Passage]:
+    def _search(self, query: str) -> list[Passage]:
         conversation = self._conversation
-        conversation.memory.read(conversation.messages, taken)
         return conversation.memory.search(query, self._embedder, conversation.request.text)
 
 

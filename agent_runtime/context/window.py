@@ -16,7 +16,7 @@ from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.frame import Frame
 from agent_runtime.context.intake import recap_of, taken_in
 from agent_runtime.context.media import readable
-from agent_runtime.context.memory import Passage
+from agent_runtime.context.memory import LIKELY, Passage
 from agent_runtime.context.recall import RECALL, Recall
 from agent_runtime.context.view import Entry, View, toolless
 from agent_runtime.events import Notice
@@ -28,7 +28,6 @@ from agent_runtime.tools.offer import Offer
 _EVIDENCE_SHARE = 0.15
 _PASSAGES_SHARE = 0.15
 _FILE_PASSAGES_SHARE = 0.3
-_MATCHED = 0.4
 _SUMMARY_SHARE = 0.08
 
 
@@ -52,6 +51,8 @@ class Window:
         if offer.has_tools or not frame.model.distractible:
             offer.lend(RECALL, self._recall.tool())
         self._begun = False
+        self._bare = 0
+        """The tokens of the instructions and the request."""
 
     def show(self, tools: Sequence[ToolSpec]) -> None:
         """Offer more tools after the last message, which leaves the KV cache valid."""
@@ -69,13 +70,17 @@ class Window:
         view, size = await in_thread(self._grown)
         self._conversation.view = view
         if size > self._frame.budget:
-            view, size = await self._compact(view, size)
+            wanted = await self._make_room(view)
+            if size > self._frame.budget:
+                self._conversation.view = view = await self._compacted(view, wanted)
+                size = await in_thread(lambda: self._frame.count(view))
             self._frame.check_cap(size)
         return self._frame.prompt(view), size
 
     async def _begin(self) -> None:
         conversation, frame = self._conversation, self._frame
-        frame.check_cap(await in_thread(lambda: self._alone(())))
+        self._bare = await in_thread(lambda: self._alone(()))
+        frame.check_cap(self._bare)
         tools = await self._offer.for_request(self._request.text)
         noted = conversation.view.taken > self._position
         view = await in_thread(lambda: taken_in(conversation, frame, self._clipper))
@@ -96,7 +101,7 @@ class Window:
         view = self._insert(view, [note for note in self._notes if not _is_current(note, view)])
         passages = await in_thread(lambda: self._recall.for_request(view)) if view.partial else []
         if text is None:
-            matched = bool(passages) and passages[0].score >= _MATCHED
+            matched = bool(passages) and passages[0].score >= LIKELY
             self._notes.append(await overview.abridged(frame, documents, matched=matched))
             view = self._insert(view, self._notes[-1:])
         return await in_thread(lambda: self._with(view, passages)) if passages else view
@@ -115,42 +120,42 @@ class Window:
                 view = replace(view, tools=(*view.tools, *unseen))
         return view, self._frame.count(view)
 
-    async def _compact(self, view: View, size: int) -> tuple[View, int]:
-        conversation, frame = self._conversation, self._frame
-        bare = await in_thread(lambda: self._alone(()))
-        self._offer.limit(frame.share(1 - _EVIDENCE_SHARE) - bare)
+    async def _make_room(self, view: View) -> list[ToolSpec]:
+        """The request's tools, cut down to fit beside it. Failing that, the budget is extended."""
+        frame = self._frame
+        self._offer.limit(frame.share(1 - _EVIDENCE_SHARE) - self._bare)
         wanted: list[ToolSpec] = [*await self._offer.for_request(self._request.text)]
         has_evidence = any(self._notes) or view.entries[-1].position != self._position
         alone = await in_thread(lambda: self._alone(wanted))
         frame.make_room(alone + frame.share(_EVIDENCE_SHARE) * has_evidence)
-        if size <= frame.budget:
-            return view, size
+        return wanted
+
+    async def _compacted(self, view: View, wanted: list[ToolSpec]) -> View:
         view = self._insert(view, self._notes)  # Earlier copies of them may be about to go.
-        most = min(frame.share(_SUMMARY_SHARE), 1024)
-
-        def planned() -> tuple[Compaction, int]:
-            tools = [*wanted, *filter(None, [self._offer.listing(RECALL.name)])]
-            tools = tools if self._alone(tools) <= frame.share(1 - _EVIDENCE_SHARE) else wanted
-            plan = Compaction(
-                view, self._position, self._offer, tools, self._clipper, frame.count, frame.budget
-            )
-            return plan, plan.cut(most)
-
-        plan, cut = await in_thread(planned)
-        text = conversation.summary
-        if cut:
-            frame.emit(Notice(f"Summarising {cut} earlier messages."))
-            old = replace(view, entries=view.entries[:cut])
-            text = await summary.of_conversation(frame, old, most) or text
-            text = _calls_of(view.entries[-2:]) * (cut == len(view.entries)) + text
+        state, most = self._conversation.state, min(self._frame.share(_SUMMARY_SHARE), 1024)
+        plan, cut = await in_thread(lambda: self._planned(view, wanted, most))
+        text = await self._summary(view, cut, most) if cut else state.summary
         recap = recap_of(text) if cut or not view.recap else view.recap
         compact = await in_thread(lambda: self._recalled_again(plan.apply(cut, recap)))
         if cut:
             later = (entry.position for entry in view.entries[cut:] if entry.position is not None)
-            state = conversation.state
             state.summary, state.folded, state.kept = text, next(later, view.taken), self._position
-        conversation.view = compact
-        return compact, await in_thread(lambda: frame.count(compact))
+        return compact
+
+    def _planned(self, view: View, wanted: list[ToolSpec], most: int) -> tuple[Compaction, int]:
+        frame = self._frame
+        tools = [*wanted, *filter(None, [self._offer.listing(RECALL.name)])]
+        tools = tools if self._alone(tools) <= frame.share(1 - _EVIDENCE_SHARE) else wanted
+        plan = Compaction(
+            view, self._position, self._offer, tools, self._clipper, frame.count, frame.budget
+        )
+        return plan, plan.cut(most)
+
+    async def _summary(self, view: View, cut: int, most: int) -> str:
+        self._frame.emit(Notice(f"Summarising {cut} earlier messages."))
+        old = replace(view, entries=view.entries[:cut])
+        text = await summary.of_conversation(self._frame, old, most) or self._conversation.summary
+        return _calls_of(view.entries[-2:]) * (cut == len(view.entries)) + text
 
     def _recalled_again(self, view: View) -> View:
         """What has just left the prompt may be what the request needs."""
