@@ -27,13 +27,16 @@ class Client:
         open_stored: Callable[[str], Conversation] | None = None,
     ) -> None:
         self.service, self._open_stored = service, open_stored
-        self.turn = asyncio.Semaphore(limits.running(clients))
+        self._share = limits.running(clients)
+        self.turn = asyncio.Semaphore(self._share)
         self._most_kept = limits.kept_sandboxes(clients)
         self._requests: dict[asyncio.Task[Any], int] = {}
         self._closed = False
         self._conversations: dict[str, Conversation] = {}
         self._kept = Counter[str]()
         """The requests now in each conversation that keeps its sandbox, least recent first."""
+        self._unnamed = 0
+        self._one_ended = asyncio.Event()
         self._lost = deque[str](maxlen=limits.CONVERSATIONS_IN_MEMORY)
 
     def start(self, work: Coroutine[Any, Any, T], size: int) -> asyncio.Task[T]:
@@ -62,21 +65,11 @@ class Client:
     async def conversation(self, name: str | None) -> AsyncIterator[Conversation]:
         """Wait for a turn. With no `name`, the conversation and its sandbox end with the block."""
         async with self.turn:
-            if not name:
-                await self._release_oldest()
-                conversation = Conversation()
-                try:
-                    yield conversation
-                finally:
-                    await self.service.agent.catalogue.end_session(conversation.session)
-                return
-            conversation = await self._named(name)
-            self._kept[name] = self._kept.pop(name, 0) + 1
             try:
-                await self._release_oldest()
-                yield conversation
+                async with self._keeping(name) if name else self._passing() as conversation:
+                    yield conversation
             finally:
-                self._kept[name] -= 1
+                self._one_ended.set()
 
     def take_notice(self, name: str | None) -> str | None:
         """Say once that a conversation has lost its sandbox."""
@@ -87,6 +80,35 @@ class Client:
             f"Only the {self._most_kept} latest conversations keep a sandbox. "
             "If this one had one before this request, its files and variables are gone."
         )
+
+    @asynccontextmanager
+    async def _passing(self) -> AsyncIterator[Conversation]:
+        await self._await_room(1)
+        conversation = Conversation()
+        self._unnamed += 1
+        try:
+            yield conversation
+        finally:
+            self._unnamed -= 1
+            await self.service.agent.catalogue.end_session(conversation.session)
+
+    @asynccontextmanager
+    async def _keeping(self, name: str) -> AsyncIterator[Conversation]:
+        conversation = await self._named(name)
+        self._kept[name] = self._kept.pop(name, 0) + 1
+        try:
+            await self._await_room(0)
+            yield conversation
+        finally:
+            self._kept[name] -= 1
+
+    async def _await_room(self, more: int) -> None:
+        """Idle conversations hold containers too. A burst waits, so that it costs them no files."""
+        await self._release_oldest()
+        while self.service.has_sandbox and len(self._kept) + self._unnamed + more > self._share:
+            self._one_ended.clear()
+            await self._one_ended.wait()
+            await self._release_oldest()
 
     async def _named(self, name: str) -> Conversation:
         if name not in self._conversations:

@@ -8,10 +8,11 @@ HTTP_SESSIONS = 1024
 APPROVAL_SECONDS = 600.0
 
 
-# Of two or more clients, none can take all 32 containers of a default sandbox with these two.
 def running(clients: int) -> int:
+    """Also a client's share of the 32 containers of a default sandbox."""
     return max(4, 32 // clients)
 
 
 def kept_sandboxes(clients: int) -> int:
+    """Less than `running`, or idle sandboxes could leave no room for a request."""
     return max(2, 24 // clients)

@@ -27,6 +27,7 @@ class Service:
     """Await `ready` before any other use."""
 
     agent: "Agent"
+    has_sandbox: bool
     _picker: Picker
 
     def __init__(self, source: AgentSource) -> None:
@@ -38,6 +39,7 @@ class Service:
         source = self._source
         agent = await self._make(source) if callable(source) else source
         from agent_runtime.agent import Agent  # Not before the handshake, as it is slow to import.
+        from agent_runtime.sandbox import Sandbox
 
         if not isinstance(agent, Agent):
             raise ConfigError(f"Give an Agent, or a function that makes one, not {agent!r:.80}.")
@@ -46,6 +48,8 @@ class Service:
             _characters, _FOUND_CHARACTERS, FOUND, strict=True, embedder=agent.embedder
         )
         await agent.catalogue.open()
+        homes = (getattr(t.function, "__module__", "") for t in agent.catalogue.tools().values())
+        self.has_sandbox = Sandbox.__module__ in homes
         self._started.set()
 
     async def ready(self) -> None:

@@ -109,6 +109,19 @@ async def test_a_conversation_shares_its_sandbox_with_no_other():
         assert "none" in (await gateway(alice, read))[0]
 
 
+@pytest.mark.docker
+async def test_a_burst_waits_for_containers_and_idle_conversations_keep_theirs(monkeypatch):
+    monkeypatch.setattr(limits, "running", lambda clients: 3)
+    monkeypatch.setattr(limits, "kept_sandboxes", lambda clients: 2)
+    write, read = (("bash", {"command": line}) for line in ("printf x | tee note", "cat note"))
+    agent = Agent(no_model, [Sandbox(max_containers=3)])
+    async with served(agent) as url, connect(url) as client:
+        await gateway(client, write, conversation="a")
+        burst = [{}, {}, {"conversation": "b"}, {}]
+        assert await asyncio.gather(*(gateway(client, write, **m) for m in burst)) == [["x"]] * 4
+        assert await gateway(client, read, conversation="a") == ["x"]
+
+
 async def test_sources_open_after_the_handshake_and_all_that_is_kept_ends(monkeypatch):
     monkeypatch.setattr(limits, "kept_sandboxes", lambda clients: 2)
     source, call = Sessions(), ("session", {})
