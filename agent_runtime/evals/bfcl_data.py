@@ -1,15 +1,17 @@
 """Reads the files of the Berkeley Function Calling Leaderboard."""
 
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
 
 from agent_runtime.errors import ConfigError
+from agent_runtime.evals.reading import read_json_lines
 from agent_runtime.tools.schema import argument_fault
 from agent_runtime.tools.tool import Tool
 
@@ -29,6 +31,22 @@ class Case:
     prompt: str
     functions: list[dict[str, Any]]
     answers: list[Answer]
+
+
+class _Message(BaseModel):
+    role: str
+    content: str
+
+
+class _Question(BaseModel):
+    id: str
+    question: list[list[_Message]] = Field(min_length=1)
+    function: list[dict[str, Any]]
+
+
+class _Answers(BaseModel):
+    id: str
+    ground_truth: list[Annotated[Answer, Field(min_length=1, max_length=1)]]
 
 
 def load_cases(path: str | Path) -> list[Case]:
@@ -54,42 +72,16 @@ def _read_cases(file: Path, category: str) -> Iterator[Case]:
     answers = None
     if not category.endswith("irrelevance"):
         answer_file = file.parent / "possible_answer" / file.name
-        answers = {r["id"]: r["ground_truth"] for r in _rows(answer_file, "id", "ground_truth")}
-    for row in _rows(file, "id", "question", "function"):
-        if answers is not None and row["id"] not in answers:
-            raise ConfigError(f"{answer_file} has no answer for {row['id']}.")
-        try:
-            turn = row["question"][0]
-            instructions = "\n".join(m["content"] for m in turn if m["role"] == "system")
-            prompt = "\n".join(m["content"] for m in turn if m["role"] != "system")
-        except (LookupError, TypeError):
-            raise ConfigError(
-                f"{file}: the question of {row['id']} is not a list of turns."
-            ) from None
-        if not all(
-            isinstance(f, dict) and {"name", "parameters"} <= f.keys() for f in row["function"]
-        ):
-            raise ConfigError(f"{file}: a function of {row['id']} lacks its name or parameters.")
-        expected = [] if answers is None else answers[row["id"]]
-        yield Case(row["id"], category, instructions, prompt, row["function"], expected)
-
-
-def _rows(file: Path, *keys: str) -> Iterator[dict[str, Any]]:
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"Cannot read {file} as UTF-8 text: {error}") from None
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-            except ValueError as error:
-                raise ConfigError(
-                    f"{file}, line {number}, is not one JSON value: {error}"
-                ) from None
-            if not isinstance(row, dict) or not row.keys() >= set(keys):
-                raise ConfigError(f"{file}, line {number}, needs the keys {', '.join(keys)}.")
-            yield row
+        answers = {row.id: row.ground_truth for row in read_json_lines(answer_file, _Answers)}
+    for row in read_json_lines(file, _Question):
+        if answers is not None and row.id not in answers:
+            raise ConfigError(f"{answer_file} has no answer for {row.id}.")
+        if not all("name" in f and isinstance(f.get("parameters"), dict) for f in row.function):
+            raise ConfigError(f"{file}: a function of {row.id} lacks its name or parameters.")
+        instructions = "\n".join(m.content for m in row.question[0] if m.role == "system")
+        prompt = "\n".join(m.content for m in row.question[0] if m.role != "system")
+        expected = [] if answers is None else answers[row.id]
+        yield Case(row.id, category, instructions, prompt, row.function, expected)
 
 
 def to_tool(function: dict[str, Any]) -> Tool:

@@ -11,10 +11,12 @@ _TYPES = {
     "any": str,
     "integer": int,
     "float": float,
+    "number": float,
     "boolean": bool,
     "array": list,
     "tuple": list,
     "dict": dict,
+    "object": dict,
 }
 
 
@@ -36,7 +38,7 @@ def is_right(case: Case, calls: Calls) -> bool:
 def _call_fits(
     arguments: dict[str, Any], accepted: dict[str, list[Any]], schema: dict[str, Any]
 ) -> bool:
-    declared = schema["properties"]
+    declared = schema.get("properties", {})
     return (
         _has_the_keys(arguments, accepted)
         and set(schema.get("required", ())) <= arguments.keys() <= declared.keys()
@@ -50,7 +52,7 @@ def _has_the_keys(given: dict[str, Any], accepted: dict[str, list[Any]]) -> bool
 
 
 def _value_fits(value: Any, accepted: list[Any], schema: dict[str, Any]) -> bool:
-    kind = _TYPES[schema["type"]]
+    kind = _TYPES[schema.get("type", "any")]
     if kind is float and type(value) is int:
         value = float(value)
     if (labelled := _labelled_type(accepted, kind)) is not kind:

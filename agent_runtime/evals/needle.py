@@ -87,9 +87,12 @@ def evaluate_needle(
         kind: {"found": sum(f for f, _ in depths), "asked": count, "by_depth": depths}
         for kind, depths in scores.items()
     }
-    seconds = time.monotonic() - started
-    return {"tokens": size, "peak_prompt_tokens": peak, "seconds": seconds, "questions": kinds} | {
-        "missed": missed
+    return {
+        "tokens": size,
+        "peak_prompt_tokens": peak,
+        "seconds": time.monotonic() - started,
+        "questions": kinds,
+        "missed": missed,
     }
 
 

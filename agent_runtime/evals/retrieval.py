@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.bfcl_data import load_cases, to_tool
+from agent_runtime.evals.reading import read_json, read_json_lines
 from agent_runtime.tools.embeddings import EmbedderSource, load_embedder
 from agent_runtime.tools.index import ToolIndex
 from agent_runtime.tools.search_text import clip, summary
 from agent_runtime.tools.tool import Tool
 
 CUTOFFS = (5, 8, 20)
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -106,28 +106,7 @@ class _TooleRow(BaseModel):
 
 
 def _toole(folder: Path) -> tuple[list[Tool], list[Query]]:
-    file = folder / "tools.json"
-    described = _parse(TypeAdapter(dict[str, str]), _read(file), str(file))
+    described = read_json(folder / "tools.json", dict[str, str])
     tools = [Tool(name, text, {"type": "object"}, dict) for name, text in described.items()]
-    file, adapter = folder / "queries.jsonl", TypeAdapter(_TooleRow)
-    rows = [
-        _parse(adapter, line, f"{file}, line {number}")
-        for number, line in enumerate(_read(file).split("\n"), 1)
-        if line.strip()
-    ]
+    rows = read_json_lines(folder / "queries.jsonl", _TooleRow)
     return tools, [Query("toole", row.query, frozenset(row.tools)) for row in rows]
-
-
-def _read(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"Cannot read {file} as UTF-8 text: {error}") from None
-
-
-def _parse(adapter: TypeAdapter[T], text: str, where: str) -> T:
-    try:
-        return adapter.validate_json(text)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise ConfigError(": ".join([where, *map(str, fault["loc"]), fault["msg"]])) from None

@@ -26,8 +26,7 @@ def to_atif(
     steps = list(_steps(messages))
     if instructions or not steps:  # ATIF allows no empty trajectory.
         steps.insert(0, {"source": "system", "message": instructions})
-    usage = sum((m.usage for m in messages if isinstance(m, Reply)), Usage())
-    totals = {f"total_{name}": value for name, value in _metrics(usage).items()}
+    totals = {f"total_{name}": value for name, value in _metrics(usage_of(messages)).items()}
     trajectory = {
         "schema_version": "ATIF-v1.8",
         "session_id": session,
@@ -43,6 +42,10 @@ def to_atif(
     text = json.dumps(trajectory, ensure_ascii=False, default=to_jsonable)
     plain: Json = json.loads(text.encode(errors="replace"), parse_constant=str)
     return plain
+
+
+def usage_of(messages: Iterable[Message]) -> Usage:
+    return sum((m.usage for m in messages if isinstance(m, Reply)), Usage())
 
 
 def _steps(messages: list[Message]) -> Iterator[Json]:

@@ -11,7 +11,7 @@ from agent_runtime.cli import eval_mcp, setup
 from agent_runtime.cli.flags import build_parser
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import ConfigError, ContextOverflow
-from agent_runtime.evals.atlas.judge import Judge
+from agent_runtime.evals.atlas.judge import Judge, spot_check
 from agent_runtime.evals.atlas.run import Runner
 from agent_runtime.evals.atlas.suite import suite_servers
 from agent_runtime.evals.atlas.tasks import Task, load_tasks
@@ -79,15 +79,22 @@ def results(steps):
         ('[{"name": "a_b", "requiredParams": []}, "c"]', "['It is 5.', \"It's red.\"]"),
         ("a_b, c,", "- It is 5.\n- It's red."),
         ("['a_b', 'c']", "1. It is 5.\r\n2. It's red."),
-        ("a_b,c", "It is 5.; It's red."),
-        ("a_b,c", "It is 5.\n\nIt's red."),
+        ("a_b; c", "It is 5.; It's red."),
+        ("a_b\nc", "It is 5.\n\nIt's red."),
     ],
 )
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_each_encoding_gives_the_same_task(tmp_path, tools, claims, delimiter):
     with (tmp_path / "t.CSV").open("w", encoding="utf-8-sig", newline="") as file:
         header = ["Task", "prompt ", "Enabled tools", "GTFA_CLAIMS", "TRAJECTORY"]
-        table = [[], header, [""] * 5, ["t", "Go.", tools, claims, "x" * 200_000]]
+        table = [
+            ["sep=;"],
+            ["My tasks, v2"],
+            [],
+            header,
+            [""] * 5,
+            ["t", "Go.", tools, claims, "x" * 200_000],
+        ]
         csv.writer(file, delimiter=delimiter).writerows(table)
     expected = Task(**row("t", ["a_b", "c"], ["It is 5.", "It's red."]))
     assert load_tasks(tmp_path / "t.CSV") == [expected]
@@ -101,6 +108,8 @@ def test_each_encoding_gives_the_same_task(tmp_path, tools, claims, delimiter):
         ("t.csv", "TASK,PROMPT,ENABLED_TOOLS\na,b,c", "no usable GTFA_CLAIMS"),
         ("t.csv", "TASK,PROMPT,ENABLED_TOOLS,GTFA_CLAIMS\na,b,c,d,e", "more cells"),
         ("t.csv", 'TASK,PROMPT\na,"b', "cannot be parsed"),
+        ("t.csv", "TASK,PROMPT,Prompt\na,b,c", "more than one column is named PROMPT"),
+        ("t.json", json.dumps([row(claims="[\u201ca\u201d, \u201cb\u201d]")]), "not a valid list"),
         ("t.jsonl", "{}\n\n{oops", "line 3"),
         ("t.json", "[1]", "not an object"),
         ("t.json", json.dumps([row(), row("u", claims=[])]), "Task 2 .* GTFA_CLAIMS"),
@@ -216,6 +225,13 @@ def test_a_score_from_a_poor_judge_carries_a_warning(command, suite):
     assert "not reliable" in Path(report["folder"], "report.html").read_text()
 
 
+@pytest.mark.parametrize("known", [{}, {"GTFA": "One."}])
+def test_a_judge_that_could_not_have_failed_is_not_vouched_for(known):
+    with Judge(ScriptedModel(["yes"])) as judge:
+        fit, about = asyncio.run(spot_check(judge, [Task(**row(**known))]))
+    assert fit and "Nothing shows" in about["warning"]
+
+
 def test_the_shipped_claims_follow_from_the_enabled_tools(command, monkeypatch):
     def convert(time, source, target):
         return "convert_time", {"time": time, "source_timezone": source, "target_timezone": target}
@@ -261,9 +277,10 @@ def test_the_shipped_claims_follow_from_the_enabled_tools(command, monkeypatch):
             assert word.removeprefix("T") in " ".join(task.claims)
 
 
-def test_a_setup_script_saved_on_windows_makes_the_same_files(tmp_path):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_setup_script_makes_the_same_files_with_any_line_ends(tmp_path, newline):
     script = 'cd "$(dirname "$0")"\ncat\necho a >made\n'
-    (tmp_path / "setup.sh").write_text(script, encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "setup.sh").write_text(script, encoding="utf-8-sig", newline=newline)
     with suite_servers(tmp_path):
         assert (tmp_path / "made").read_bytes() == b"a\n"
 

@@ -4,7 +4,7 @@ import pytest
 
 from agent_runtime import ConfigError
 from agent_runtime.evals.bfcl import evaluate_bfcl
-from agent_runtime.evals.bfcl_data import load_cases, to_tool
+from agent_runtime.evals.bfcl_data import Case, load_cases, to_tool
 from agent_runtime.evals.bfcl_rules import is_right
 from agent_runtime.testing import ScriptedModel
 
@@ -80,6 +80,20 @@ def test_bad_files_are_named(tmp_path):
         load_cases(tmp_path)
     with pytest.raises(ConfigError, match=r"irrelevance\.json, line 2"):
         load_cases(write(tmp_path, "\n{oops"))
+
+
+def test_an_answer_of_the_wrong_shape_is_refused_before_any_run(tmp_path):
+    row = {"id": "p", "ground_truth": [{"sky.look": {"city": "Oslo"}}]}
+    (write(tmp_path) / "possible_answer/BFCL_v4_parallel.json").write_text(json.dumps(row))
+    with pytest.raises(ConfigError, match=r"line 1: ground_truth\.0\.sky\.look\.city"):
+        load_cases(tmp_path)
+
+
+def test_json_schema_s_own_types_are_scored():
+    schema = {"properties": {"a": {"type": "number"}, "b": {"type": "object"}, "c": {}}}
+    answer = {"f": {"a": [1.0], "b": [{"k": [2]}], "c": ["x"]}}
+    case = Case("i", "simple", "", "", [{"name": "f", "parameters": schema}], [answer])
+    assert is_right(case, [("f", {"a": 1, "b": {"k": 2}, "c": "X"})])
 
 
 def test_scores_are_per_category(tmp_path):

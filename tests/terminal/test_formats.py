@@ -32,6 +32,18 @@ def test_files_saved_on_windows_give_the_same_task(tmp_path):
     assert load_task(tmp_path, Options()) == task
 
 
+def test_no_task_or_compose_file_is_passed_over_in_silence(tmp_path, caplog):
+    closed = "services: {client: {network_mode: none}}"
+    (harbor(tmp_path / "a") / "task.toml").rename(tmp_path / "a/Task.TOML")
+    old = {"task.YAML": "instruction: Go.", "run-tests.sh": ""}
+    write(tmp_path / "b", old | {"Docker-Compose.yaml": closed})
+    write(tmp_path / "c", old | {"docker-compose.yml": closed})
+    write(tmp_path / "d", {"task.yml": "instruction: Go."})
+    tasks = {e.name: load_task(e.folder, Options()) for e in find_tasks(tmp_path, Options())}
+    assert {name: task.network for name, task in tasks.items()} == {"a": 0, "b": 0, "c": 1}
+    assert "docker-compose.yml is not read" in caplog.text and "task.yml is not" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("toml", "error", "words"),
     [

@@ -25,6 +25,8 @@ _EXAMPLES = [
     ("The parcel went to Leeds.", "The parcel went to Leeds on Monday.", "partly"),
 ]
 _SCORES = {"yes": 1.0, "partly": 0.5, "no": 0.0}
+_TASKS_TO_CHECK = 12
+_LEAST_AGREEMENT = 0.9
 
 
 def _score_of(verdict: str) -> float:
@@ -43,7 +45,7 @@ _VERDICT = Output(
 @dataclass(frozen=True)
 class Scored:
     claim: str
-    score: float
+    score: float | None
 
 
 class Judge(Agent):
@@ -82,6 +84,26 @@ async def measure(judge: Judge, tasks: Sequence[Task]) -> dict[str, Any]:
         "wrong_answers": _tally([v["score"] for v in verdicts if not v["expected"]]),
         "mistakes": mistakes,
     }
+
+
+async def spot_check(judge: Judge, tasks: Sequence[Task]) -> tuple[bool, dict[str, Any]]:
+    """Whether it may score these tasks, and what the results say of it."""
+    known = [task for task in tasks if task.known_answers][:_TASKS_TO_CHECK]
+    agreement = (await measure(judge, known))["agreement"] if known else None
+    about: dict[str, Any] = {"judge_agreement": agreement}
+    fit = agreement is None or agreement >= _LEAST_AGREEMENT
+    if not fit:
+        about["warning"] = (
+            f"The judge is right on only {agreement:.0%} of claims with known answers, and "
+            f"{_LEAST_AGREEMENT:.0%} is needed. So answers are kept, but none is scored. "
+            "Give a stronger model to --judge."
+        )
+    elif len({score for task in known for _, score in task.known_answers}) < 2:
+        about["warning"] = (
+            "Nothing shows that this judge can tell a right answer from a wrong one. "
+            "To check it, give the first tasks a GTFA and a WRONG_ANSWER."
+        )
+    return fit, about
 
 
 def _question(answer: str, claim: str) -> str:

@@ -12,7 +12,8 @@ from agent_runtime.context.conversation import Conversation
 from agent_runtime.errors import AgentRuntimeError, ContextOverflow
 from agent_runtime.evals.atlas.judge import Judge, Scored
 from agent_runtime.evals.atlas.tasks import Task
-from agent_runtime.messages import Message, Reply, Usage
+from agent_runtime.evals.trajectory import usage_of
+from agent_runtime.messages import Message
 from agent_runtime.tools.source import ToolSource
 
 PASS_MARKS = (0.5, 0.75)
@@ -32,11 +33,8 @@ class Trial:
 
     @property
     def coverage(self) -> float | None:
-        return fmean(claim.score for claim in self.claims) if self.claims else None
-
-    @property
-    def usage(self) -> Usage:
-        return sum((m.usage for m in self.messages if isinstance(m, Reply)), Usage())
+        scores = [claim.score for claim in self.claims if claim.score is not None]
+        return fmean(scores) if scores else None
 
     def facts(self) -> dict[str, Any]:
         rest = {name: value for name, value in vars(self).items() if name != "messages"}
@@ -52,6 +50,8 @@ class Runner:
     judge: Judge
     timeout: float
     allow_missing: bool = False
+    judging: bool = True
+    """Without it, answers are kept beside their claims, and nothing is scored."""
 
     async def run_all(
         self, tasks: Sequence[Task], concurrency: int, keep: Callable[[Trial], object]
@@ -74,6 +74,8 @@ class Runner:
         trial = replace(await self._answer(task, allow), missing_tools=missing)
         if trial.error:
             return trial
+        if not self.judging:
+            return replace(trial, claims=[Scored(claim, None) for claim in task.claims])
         try:
             return replace(trial, claims=await self.judge.score(trial.answer or "", task.claims))
         except AgentRuntimeError as error:
@@ -108,13 +110,18 @@ class Runner:
 
 
 def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
-    """A task that could not run counts as 0, except under `of_scored_tasks`."""
+    """A task that could not run counts as 0, except under `of_scored_tasks`.
+
+    With an answer that was left unjudged on purpose, the rates are None.
+    """
     scored = [trial.coverage for trial in trials if trial.coverage is not None]
-    usage = sum((trial.usage for trial in trials), Usage())
+    failed = sum(trial.error is not None for trial in trials)
+    rates = _rates([trial.coverage or 0.0 for trial in trials])
+    usage = usage_of(message for trial in trials for message in trial.messages)
     return {
-        **_rates([trial.coverage or 0.0 for trial in trials]),
+        **(rates if len(scored) + failed == len(trials) else dict.fromkeys(rates)),
         "tasks": len(trials),
-        "could_not_run": len(trials) - len(scored),
+        "could_not_run": failed,
         "of_scored_tasks": _rates(scored) if scored else None,
         "agent_tokens": {
             "input": usage.input_tokens,

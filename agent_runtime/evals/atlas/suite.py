@@ -1,6 +1,5 @@
 """A suite's folder: its tasks, and if it has them, its servers and the script for its files."""
 
-import codecs
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -38,12 +37,12 @@ def suite_servers(path: Path) -> Iterator[list[MCP]]:
 
 def _set_up(script: Path, workspace: str) -> None:
     try:
-        # With CRLF, `sh` would end each file name and value in a carriage return.
-        text = script.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        # As text, or with CRLF `sh` would end each file name and value in a carriage return.
+        text = script.read_text(encoding="utf-8-sig", errors="surrogateescape")
         subprocess.run(
             ["sh", "-ec", 'eval "$(cat)"', script],
             cwd=workspace,
-            input=text,
+            input=text.encode(errors="surrogateescape"),
             capture_output=True,
             timeout=_SETUP_SECONDS,
             check=True,

@@ -4,7 +4,6 @@ import ast
 import csv
 import io
 import json
-import logging
 import re
 from collections import Counter
 from contextlib import suppress
@@ -14,12 +13,13 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from agent_runtime.errors import ConfigError
-
-log = logging.getLogger("agent_runtime")
+from agent_runtime.evals.reading import read_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 MAX_BYTES = 2**30
 _BULLET = r"(?m)^\s*(?:[-*•]|\d+[.)])\s+"
+_QUOTED_ITEM = re.compile(r"""\[\s*["'{\u201c\u201e\u2018]""")
+_HEADER = re.compile(r"^(?=.*prompt).*gtfa.claims", re.IGNORECASE | re.MULTILINE)
 
 
 class Task(BaseModel):
@@ -43,7 +43,7 @@ class Task(BaseModel):
     @field_validator("tools", mode="before")
     @classmethod
     def _names(cls, cell: object) -> object:
-        items = _items(cell, ",")
+        items = _items(cell, r"[,;\n]")
         if not isinstance(items, list):
             return items
         return [item.get("name") if isinstance(item, dict) else item for item in items]
@@ -57,14 +57,10 @@ class Task(BaseModel):
 def load_tasks(file: Path) -> list[Task]:
     if file.suffix.lower() not in SUFFIXES:
         raise ConfigError(f"{file} is not a {', '.join(SUFFIXES)} file. Export it as one.")
+    if file.is_file() and file.stat().st_size > MAX_BYTES:
+        raise ConfigError(f"{file} is over {MAX_BYTES // 2**30} GiB. Split it.")
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise ConfigError(f"{file} is over {MAX_BYTES // 2**30} GiB. Split it.")
-        rows = _rows(file.read_text(encoding="utf-8-sig"), file.suffix.lower())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+        rows = _rows(read_text(file), file.suffix.lower())
     except (json.JSONDecodeError, csv.Error, RecursionError) as error:
         raise ConfigError(f"{file} cannot be parsed: {error}.") from None
     tasks = [_task(row, f"Task {number} of {file}") for number, row in enumerate(rows, 1)]
@@ -83,9 +79,13 @@ def _rows(text: str, suffix: str) -> list[Any]:
     if suffix == ".jsonl":
         return [_line(text, line) for line in re.finditer(r"\S.*", text)]
     csv.field_size_limit(MAX_BYTES)  # A row's TRAJECTORY can be far past the default.
-    text = text.lstrip()
+    header = _HEADER.search(text)  # A title, or Excel's `sep=` line, may stand above it.
+    text = text[header.start() :] if header else text.lstrip()
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
     table = csv.DictReader(io.StringIO(text), delimiter=delimiter, strict=True)
+    names = Counter(map(_column, table.fieldnames or ()))
+    if doubled := [f.alias for f in Task.model_fields.values() if names[f.alias or ""] > 1]:
+        raise csv.Error(f"more than one column is named {doubled[0]}")
     return [row for row in table if not all(map(_blank, row.values()))]
 
 
@@ -100,18 +100,22 @@ def _task(row: object, where: str) -> Task:
     if not isinstance(row, dict):
         raise ConfigError(f"{where} is not an object.")
     if not all(map(_blank, row.pop(None, ()))):
-        raise ConfigError(f"{where} has more cells than the first line has names. Check quotes.")
-    cells = {re.sub(r"\W+", "_", k.strip()).upper(): v for k, v in row.items() if not _blank(v)}
+        raise ConfigError(f"{where} has more cells than the table has columns. Check quotes.")
+    cells = {_column(k): v for k, v in row.items() if not _blank(v)}
     try:
         return Task.model_validate(cells)
     except ValidationError as error:
         first = error.errors()[0]
         problem = "it is missing or empty" if first["type"] == "missing" else first["msg"]
         raise ConfigError(
-            f"{where} has no usable {first['loc'][0]}: {problem}. "
+            f"{where} has no usable {first['loc'][0]}: {problem.removeprefix('Value error, ')}. "
             "A task needs TASK, PROMPT, ENABLED_TOOLS and GTFA_CLAIMS, "
-            "which a table names on its first line."
+            "which a table names in one row."
         ) from None
+
+
+def _column(name: str) -> str:
+    return re.sub(r"\W+", "_", name.strip()).upper()
 
 
 def _blank(cell: object) -> bool:
@@ -126,6 +130,7 @@ def _items(cell: object, *separators: str) -> object:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(text)
-        log.warning("This is not a valid list, so it is read as text: %.100s", text)
+        if _QUOTED_ITEM.match(text):  # As text, all its items would pass for one.
+            raise ValueError(f"{text!r:.100} is not a valid list. Check its quotes and spaces")
     separator = next((s for s in separators if re.search(s, text)), separators[-1])
     return [part for part in re.split(separator, text) if part.strip()]

@@ -13,7 +13,7 @@ from pathlib import Path
 from agent_runtime.agent import Agent
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.errors import ConfigError, ContextOverflow
-from agent_runtime.evals.trajectory import to_atif
+from agent_runtime.evals.trajectory import to_atif, usage_of
 from agent_runtime.messages import Call, Message, Reply, Results, Usage
 from agent_runtime.sandbox import Execution, Sandbox
 from agent_runtime.sandbox.sandbox import redirected
@@ -98,8 +98,7 @@ async def attempt(agent: Agent, sandbox: Sandbox, instruction: str, into: Transc
     except ContextOverflow:  # The agent's own limit, and no fault of the infrastructure.
         into.stop_reason = "length"
     finally:
-        turns = (m.usage for m in conversation.messages if isinstance(m, Reply))
-        into.usage += result.usage if result else sum(turns, Usage())
+        into.usage += result.usage if result else usage_of(conversation.messages)
         into.messages += conversation.messages
         into.instructions = agent.instructions
         await agent.catalogue.end_session(conversation.session)

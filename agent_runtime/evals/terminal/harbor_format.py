@@ -13,7 +13,14 @@ from pydantic import Field
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.terminal.compose import read_compose
-from agent_runtime.evals.terminal.reading import Positive, Table, read_data, read_text, require
+from agent_runtime.evals.terminal.reading import (
+    Positive,
+    Table,
+    find,
+    read_data,
+    read_text,
+    require,
+)
 from agent_runtime.evals.terminal.task import (
     Build,
     Healthcheck,
@@ -82,8 +89,8 @@ class _File(Table):
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"
 
 
-def read_task(folder: Path, options: Options) -> Task:
-    spec = read_data(folder / "task.toml", _File)
+def read_task(file: Path, options: Options) -> Task:
+    folder, spec = file.parent, read_data(file, _File)
     refuse(_lacking(spec))
     setting, files = spec.environment, folder / "environment"
     main, network = _main(folder, setting, options), True
@@ -91,7 +98,7 @@ def read_task(folder: Path, options: Options) -> Task:
     steps = [
         _step(folder, spec, s, options) for s in spec.steps or [_Step.model_construct(name="")]
     ]
-    if (compose := files / "docker-compose.yaml").exists():
+    if compose := find(files, "docker-compose.yaml"):
         main, sidecars, network = read_compose(compose, main, options.variables)
     elif files.is_dir() and not (files / "Dockerfile").exists():
         refuse({"steps with loose files in environment/": spec.steps and any(files.iterdir())})

@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from agent_runtime.evals.terminal.task import TaskError
+from agent_runtime.sandbox.host import warn_once
 
 T = TypeVar("T")
 MAX_FILE = 1 << 20
@@ -16,6 +17,17 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 class Table(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+def find(folder: Path, name: str) -> Path | None:
+    """The file of that name in any letter case, as on the disk of a Mac or of Windows."""
+    if (folder / name).is_file():
+        return folder / name
+    files = {file.name.lower(): file for file in sorted(folder.glob("*")) if file.is_file()}
+    # The official harnesses pass over it too, and it may be a file for the agent to work on.
+    if name not in files and (near := files.get(name.replace(".yaml", ".yml"))):
+        warn_once(f"{near} is not read. If it is meant to be, rename it to {name}.")
+    return files.get(name)
 
 
 def read_text(file: Path) -> str:
@@ -31,7 +43,7 @@ def read_text(file: Path) -> str:
 
 def read_data(file: Path, shape: type[T], context: object = None) -> T:
     """A TOML or YAML file, checked against `shape`."""
-    parse = tomllib.loads if file.suffix == ".toml" else yaml.safe_load
+    parse = tomllib.loads if file.suffix.lower() == ".toml" else yaml.safe_load
     try:
         return TypeAdapter(shape).validate_python(parse(read_text(file)), context=context)
     except ValidationError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.terminal import harbor_format, v1_format
+from agent_runtime.evals.terminal.reading import find
 from agent_runtime.evals.terminal.task import Options, Task, TaskError, refuse
 
 _FORMATS = {"task.toml": harbor_format.read_task, "task.yaml": v1_format.read_task}
@@ -23,12 +24,17 @@ class Entry:
 
 
 def load_task(folder: Path, options: Options) -> Task:
-    read = next(read for name, read in _FORMATS.items() if (folder / name).is_file())
-    task = read(folder, options)
+    if not (file := _task_file(folder)):
+        raise TaskError(f"{folder} has no {' or '.join(_FORMATS)}.")
+    task = _FORMATS[file.name.lower()](file, options)
     if not all(step.instruction for step in task.steps):
         raise TaskError(f"The instruction in {folder} is empty.")
     refuse({f"the link {path}, which leads out of the task": True for path in _outside(task)})
     return task
+
+
+def _task_file(folder: Path) -> Path | None:
+    return next(filter(None, (find(folder, name) for name in _FORMATS)), None)
 
 
 def _outside(task: Task) -> list[Path]:
@@ -75,7 +81,7 @@ def find_tasks(
 
 
 def _folders(folder: Path, depth: int) -> list[Path]:
-    if any((folder / name).is_file() for name in _FORMATS):
+    if _task_file(folder):
         return [folder]
     inner = sorted(f for f in folder.iterdir() if f.is_dir() and f.name[0] != ".") if depth else []
     return [task for child in inner for task in _folders(child, depth - 1)]

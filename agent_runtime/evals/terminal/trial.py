@@ -153,9 +153,8 @@ class TrialRun:
         reward = rewards.get("reward", fmean(rewards.values()))
         trial = replace(trial, reward=reward, rewards=rewards)
         # A mean would let a count, such as of tokens, make up for a failed check.
-        if rewards.get("reward", min(rewards.values())) >= 1 and len(self._graded) == len(
-            task.steps
-        ):
+        reached = rewards.get("reward", min(rewards.values())) >= 1
+        if reached and len(self._graded) == len(task.steps):
             return replace(trial, status="passed")
         return replace(trial, status="error" if self._error else "failed")
 

@@ -6,7 +6,7 @@
 from pathlib import Path
 
 from agent_runtime.evals.terminal.compose import read_compose
-from agent_runtime.evals.terminal.reading import Positive, Table, read_data, require
+from agent_runtime.evals.terminal.reading import Positive, Table, find, read_data, require
 from agent_runtime.evals.terminal.task import Build, Options, Phase, Service, Step, Task, refuse
 
 # What the official harness gives a compose file, where the value matters here.
@@ -29,13 +29,13 @@ class _File(Table):
     run_tests_in_same_shell: bool = False
 
 
-def read_task(folder: Path, options: Options) -> Task:
-    spec = read_data(folder / "task.yaml", _File)
+def read_task(file: Path, options: Options) -> Task:
+    folder, spec = file.parent, read_data(file, _File)
     refuse({f"parser_name: {spec.parser_name}": spec.parser_name != "pytest"})
     main = Service("client", Build(folder, folder / "Dockerfile"), ("--env=TEST_DIR=/tests",))
     sidecars: tuple[Service, ...] = ()
     network = True
-    if (compose := folder / "docker-compose.yaml").exists():
+    if compose := find(folder, "docker-compose.yaml"):
         main, sidecars, network = read_compose(compose, main, {**options.variables, **_PROVIDED})
     script, keys = folder / "solution.sh", folder / "solution.yaml"
     step = Step(
