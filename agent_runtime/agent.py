@@ -171,6 +171,7 @@ class Agent:
     async def _sit(
         self, given: Conversation | str | None, ask: Start | Resume, emit: Emit
     ) -> Result:
+        """Every run and every resumption comes through here."""
         if isinstance(given, str):
             conversation = await in_thread(lambda: Conversations().open(given))
         else:
@@ -179,11 +180,13 @@ class Agent:
             decisions = ask.check(conversation) if isinstance(ask, Resume) else {}
             async with self._resources.running() as model, self._sessions.using(conversation):
                 guard = conversation.tentatively() if isinstance(ask, Start) else nullcontext()
-                with traces.run(model.name, conversation.id) as ended, guard:
-                    remarks = await self._enter(conversation, ask, model, emit)
-                    result = await self._run(conversation, model, remarks, emit).go(decisions)
+                with traces.run(model.name, conversation.id) as ended:
+                    async with guard:
+                        remarks = await self._enter(conversation, ask, model, emit)
+                        result = await self._run(conversation, model, remarks, emit).go(decisions)
                     ended(result)
-                return replace(result, files=await self.catalogue.take_files(conversation.session))
+                files = await self.catalogue.take_files(conversation.session)
+                return self._sessions.watch(conversation, replace(result, files=files))
 
     async def _enter(
         self, conversation: Conversation, ask: Start | Resume, model: Model, emit: Emit

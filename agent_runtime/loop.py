@@ -5,21 +5,20 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_runtime.budget import Meter, OverBudget
 from agent_runtime.context.conversation import Conversation, Progress
+from agent_runtime.context.recording import RecordingExecutor
 from agent_runtime.context.window import Window
-from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, StoreError
-from agent_runtime.events import CallStart, Emit, Event, Notice, Prefill, Text
+from agent_runtime.errors import ConfigError, ContextOverflow, ModelError
+from agent_runtime.events import Emit, Notice, Prefill, Text
 from agent_runtime.messages import Call, Reply, Result, Results, StopReason, Timing, User
 from agent_runtime.models.model import Listener, Rules, Turn
 from agent_runtime.output import Output
 from agent_runtime.tools.executor import Approver, Executor
 from agent_runtime.tools.offer import Offer
-from agent_runtime.tools.tool import CallScope
 
 _REPEATED = (
     "You have made these calls before, with the same results. "
@@ -35,6 +34,8 @@ _OVERFLOW_RETRIES = 3
 
 @dataclass
 class Run:
+    """One sitting of a run. What must outlast the sitting is in `progress`."""
+
     conversation: Conversation
     progress: Progress
     meter: Meter
@@ -62,11 +63,11 @@ class Run:
             raise
         finally:
             self.meter.tick()
-            self.conversation.save()
+            await self.conversation.save()
 
     async def _loop(self) -> Result:
         while self.progress.step < self.max_steps:
-            self.conversation.save()
+            await self.conversation.save()
             turn, calls = await self._step()
             if calls:
                 self.window.show(await self.offer.after_step(turn.reply.text, calls))
@@ -89,19 +90,21 @@ class Run:
     async def _step(self) -> tuple[Turn, list[Call]]:
         """One model turn. Its calls start while it is being written."""
         position, step = len(self.conversation.messages), self.progress.step + 1
-        turn, times = None, [time.time()]
+        started = time.time()
+        first_output: float | None = None
+        turn: Turn | None = None
 
         def record() -> None:
             calls = executor.calls
-            reply = (
-                turn.reply if turn else Reply("", tuple(Call(c.name, c.arguments) for c in calls))
-            )
-            self.conversation.rewrite(position, reply, *[Results(tuple(calls))] * bool(calls))
+            so_far = Reply("", tuple(Call(call.name, call.arguments) for call in calls))
+            results = [Results(tuple(calls))] if calls else []
+            self.conversation.rewrite(position, turn.reply if turn else so_far, *results)
             self.progress.step, self.progress.waiting = step, list(executor.waiting)
 
         def listen(update: Prefill | Text | Call) -> None:
-            if len(times) == 1 and not (isinstance(update, Prefill) and update.done < update.total):
-                times.append(time.time())
+            nonlocal first_output
+            if not (isinstance(update, Prefill) and update.done < update.total):
+                first_output = first_output or time.time()
             if isinstance(update, Call):
                 executor.start(replace(update, step=step, id=f"call_{uuid.uuid4().hex[:12]}"))
             else:
@@ -109,8 +112,8 @@ class Run:
 
         executor = self._executor(self.approve, record)
         try:
-            turn = await self._generate(listen, lambda: len(times) > 1)
-            timing = Timing(times[0], times[1] if times[1:] else time.time(), time.time())
+            turn = await self._generate(listen, lambda: first_output is not None)
+            timing = Timing(started, first_output or time.time(), time.time())
             turn = replace(turn, reply=replace(turn.reply, usage=turn.usage, timing=timing))
             await executor.wait()
         except Exception:
@@ -121,7 +124,7 @@ class Run:
             if turn or executor.calls:
                 record()
             await executor.cancel()
-        if not self.meter.model.takes >= {"image"} and any(c.images for c in executor.calls):
+        if "image" not in self.meter.model.takes and any(c.images for c in executor.calls):
             self.emit(Notice("This model cannot see the images that a tool returned."))
         return turn, executor.calls
 
@@ -169,17 +172,7 @@ class Run:
             await executor.cancel()
 
     def _executor(self, approve: Approver | None, record: Callable[[], None]) -> Executor:
-        """Each call is saved before it starts, and again when it ends."""
-
-        def emit(event: Event) -> None:
-            record()
-            # No call starts unsaved. A result that is not saved now is saved with its step.
-            with suppress(*[] if isinstance(event, CallStart) else [StoreError]):
-                self.conversation.save()
-            self.emit(event)
-
-        scope = CallScope(self.conversation.session, uuid.uuid4().hex, self.conversation.context)
-        return Executor(self.offer.get, scope, approve, emit)
+        return RecordingExecutor(self.conversation, record, self.offer.get, approve, self.emit)
 
     def _correct(self, text: str) -> None:
         self.conversation.add(User(text, from_runtime=True))

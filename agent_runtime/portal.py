@@ -5,11 +5,13 @@ import contextvars
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from agent_runtime.errors import AgentRuntimeError
 
 T = TypeVar("T")
+CLEANUP_SECONDS = 10.0
 _WORKER = "agent-runtime-worker"
 
 
@@ -95,6 +97,18 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(on_own_thread(function))
 
 
+async def to_its_end(function: Callable[[], T]) -> T:
+    """As `in_thread`, for work that must not outlive its caller. Cancellation waits for it."""
+    work = asyncio.wrap_future(on_own_thread(function))
+    try:
+        return await asyncio.shield(work)
+    finally:
+        while not work.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
+        work.exception()  # Or asyncio logs an error that came too late to raise.
+
+
 def apart(function: Callable[[], T]) -> T:
     """For work in torch or faiss, whose worker threads last as long as the thread that used them.
 
@@ -122,8 +136,6 @@ def on_own_thread(function: Callable[[], T]) -> Future[T]:
     threading.Thread(target=work, name=_WORKER, daemon=True).start()
     return future
 
-
-CLEANUP_SECONDS = 10.0
 
 # MCP connections and sandboxes live here, so that runs on any loop or thread can share them.
 services = Portal("agent-runtime-services")

@@ -1,14 +1,15 @@
 """The conversations that an agent keeps in memory, and their places in its sandbox."""
 
 import threading
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.store import Stored
+from agent_runtime.context.stored import Stored
 from agent_runtime.errors import SandboxError
 from agent_runtime.events import Emit, Notice
 from agent_runtime.files import stamp
@@ -18,6 +19,7 @@ from agent_runtime.tools.catalogue import Catalogue
 
 MAX_PAUSED = 1024
 MAX_RECENT = 128
+ABANDONED_SECONDS = 3600
 _NAMED = 20
 
 
@@ -26,6 +28,8 @@ class Sessions:
         self._catalogue = catalogue
         self._passing, self._met = WeakSet[Conversation](), WeakSet[Conversation]()
         self._paused: dict[Conversation, None] = {}
+        self._stops: dict[Conversation, tuple[float, ref[Result]]] = {}
+        """When each paused one stopped, and the result that would resume it."""
         self._recent: dict[Conversation, None] = {}
         """Stored ones that would otherwise be read again, and lose their KV cache, for each run."""
         self._lock = threading.Lock()
@@ -42,22 +46,36 @@ class Sessions:
             named = (c for c in self._paused if c.id == stopped.conversation)
             return next((c for c in named if [call.id for call in c.pending] == ids), None)
 
+    def watch(self, conversation: Conversation, result: Result) -> Result:
+        if result.pending:
+            with self._lock:
+                self._stops[conversation] = time.monotonic(), ref(result)
+        return result
+
     def clear(self) -> None:
         with self._lock:
             self._paused.clear()
+            self._stops.clear()
             self._recent.clear()
             self._met.clear()
 
     @asynccontextmanager
     async def using(self, conversation: Conversation) -> AsyncIterator[None]:
+        with self._lock:
+            self._stops.pop(conversation, None)
         try:
             yield
         finally:
             with self._lock:
                 _keep(self._recent, conversation, isinstance(conversation, Stored), MAX_RECENT)
                 left = _keep(self._paused, conversation, bool(conversation.pending), MAX_PAUSED)
-            if left and left in self._passing:
-                await self._catalogue.end_session(left.session)
+                left += self._abandoned()
+                for one in left:
+                    self._paused.pop(one, None)
+                    self._stops.pop(one, None)
+            for one in left:
+                if one in self._passing:
+                    await self._catalogue.end_session(one.session)
 
     async def furnish(
         self, conversation: Conversation, paths: Sequence[Path], emit: Emit
@@ -83,6 +101,11 @@ class Sessions:
         more = f" and {len(inside) - _NAMED} more" * (len(inside) > _NAMED)
         return [f"Read-only in the sandbox: {', '.join(inside[:_NAMED])}{more}"] * bool(inside)
 
+    def _abandoned(self) -> list[Conversation]:
+        """Those whose result no one holds. The wait is for a caller who kept only a copy."""
+        old = time.monotonic() - ABANDONED_SECONDS
+        return [c for c, (since, result) in self._stops.items() if since < old and not result()]
+
 
 def _end_soon(catalogue: Catalogue, session: str) -> None:
     services.submit(catalogue.end_session(session))
@@ -90,13 +113,13 @@ def _end_soon(catalogue: Catalogue, session: str) -> None:
 
 def _keep(
     kept: dict[Conversation, None], conversation: Conversation, wanted: bool, most: int
-) -> Conversation | None:
-    """Keep `conversation` as the newest, or not at all. Returns the one that is no longer kept."""
+) -> list[Conversation]:
+    """Keep `conversation` as the newest, or not at all. Returns any that is no longer kept."""
     kept.pop(conversation, None)
     if not wanted:
-        return conversation
+        return [conversation]
     kept[conversation] = None
     if len(kept) <= most:
-        return None
+        return []
     del kept[oldest := next(iter(kept))]
-    return oldest
+    return [oldest]

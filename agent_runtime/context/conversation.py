@@ -2,8 +2,8 @@
 
 import threading
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from agent_runtime.budget import Spent
@@ -89,8 +89,8 @@ class Conversation:
         self.messages[position:] = messages
         self._saved = min(self._saved, position)
 
-    @contextmanager
-    def tentatively(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def tentatively(self) -> AsyncIterator[None]:
         """A request added here that gets no turn is forgotten, so a retry repeats nothing."""
         position, attached = len(self.messages), dict(self.state.attached)
         try:
@@ -100,9 +100,9 @@ class Conversation:
                 self.rewrite(position)
                 self.state.progress, self.state.attached, self.context = None, attached, None
                 self.view, self.memory = self.view.before(position), Memory()
-                self.save()
+                await self.save()
 
-    def save(self) -> None:
+    async def save(self) -> None:
         """Write what has changed, all or nothing, if the conversation is a stored one."""
 
     @contextmanager

@@ -33,30 +33,29 @@ COMMIT;
 class Database:
     def __init__(self, path: Path) -> None:
         self.path, self.locks = path, path.with_name(f"{path.name}.locks")
-        self._lock = threading.Lock()
+        self._writing, self._reading = threading.Lock(), threading.Lock()
         with self.explained():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.locks.mkdir(mode=0o700, exist_ok=True)
             # SQLite gives its other files the same mode.
             path.exists() or path.touch(mode=0o600)  # type: ignore[func-returns-value]
-            self._connection = sqlite3.connect(
-                path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            weakref.finalize(self, self._connection.close).atexit = False
+            # Reads have a connection of their own, so that none waits for a write that is held up.
+            self._writer, self._reader = self._connect(), self._connect()
             # SQLite does not wait for others when it changes the journal mode.
             with FileLock(self.locks / "format", timeout=_BUSY_SECONDS):
                 self._prepare()
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        with self._lock, self.explained(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield self._connection
+        lock, connection = (self._writing, self._writer) if write else (self._reading, self._reader)
+        with lock, self.explained(), connection:
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield connection
 
     def scrub(self) -> None:
         """Deleted rows stay in the write-ahead log until it is emptied."""
-        with self._lock, self.explained():
-            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self._writing, self.explained():
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -68,12 +67,19 @@ class Database:
                 "the file's permissions. If the file is damaged, move it away."
             ) from None
 
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        weakref.finalize(self, connection.close).atexit = False
+        return connection
+
     def _prepare(self) -> None:
         def ask(query: str) -> object:
-            return self._connection.execute(query).fetchone()[0]
+            return self._writer.execute(query).fetchone()[0]
 
         if not ask("SELECT count(*) FROM sqlite_master"):
-            self._connection.executescript(_SCHEMA)
+            self._writer.executescript(_SCHEMA)
         elif ask("PRAGMA application_id") != _APPLICATION:
             raise StoreError(f"{self.path} is another program's database. Name another file.")
         elif (found := ask("PRAGMA user_version")) != FORMAT:
@@ -82,6 +88,6 @@ class Database:
                 "Upgrade agent-runtime."
             )
         # A commit then outlives its process with no wait for the disk.
-        self._connection.executescript(
+        self._writer.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
         )

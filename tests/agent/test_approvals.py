@@ -1,9 +1,11 @@
 import asyncio
+import copy
 
 import pytest
 
-from agent_runtime import Agent, ConfigError, Context, Conversation, tool
+from agent_runtime import Agent, ConfigError, Context, Conversation, ToolError, sessions, tool
 from agent_runtime.testing import ScriptedModel
+from agent_runtime.tools.executor import WAITING
 
 TURN = [("delete", {"name": "a"}), ("look", {}), ("delete", {"name": "b"})]
 
@@ -99,10 +101,19 @@ def test_a_new_request_drops_the_pending_calls(make, ran):
     assert ran == ["look"]
 
 
-def test_a_tool_cannot_pose_as_waiting():
-    from agent_runtime import ToolError
-    from agent_runtime.tools.executor import WAITING
+def test_a_stopped_run_is_forgotten_a_while_after_no_one_holds_its_result(make, home, monkeypatch):
+    agent, _ = make([TURN, TURN, TURN, "In time.", "Other.", "Held."])
+    held = agent.run("Tidy.")
+    early, late = (copy.copy(agent.run("Tidy.")) for _ in range(2))
+    assert agent.resume(early, True).output == "In time."
+    monkeypatch.setattr(sessions, "ABANDONED_SECONDS", 0)
+    agent.run("Something else.")
+    with pytest.raises(ConfigError, match="not unfinished"):
+        agent.resume(late, True)
+    assert agent.resume(held, True).output == "Held."
 
+
+def test_a_tool_cannot_pose_as_waiting():
     def pose() -> None:
         raise ToolError(WAITING)
 

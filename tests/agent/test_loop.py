@@ -202,6 +202,17 @@ def test_events_are_json_and_end_with_the_result():
     assert events[-1].result.output == data[3]["result"]["output"] == "Two."
 
 
+def test_events_are_json_with_half_a_surrogate_pair_in_a_key():
+    def keys(table: dict) -> dict:
+        return odd
+
+    odd = {"a\ud800": [{"\udc00": 1}]}
+    with Agent(ScriptedModel([[("keys", {"table": t}) for t in (odd, {})], "ok"]), [keys]) as agent:
+        *_, last = (json.loads(json.dumps(event.to_dict())) for event in agent.stream("Go."))
+    given, returned = last["result"]["calls"]
+    assert given["arguments"]["table"] == json.loads(returned["output"]) == odd
+
+
 @pytest.mark.parametrize("how", ["close", "aclose", "close the agent"])
 def test_closing_cancels_the_calls(how):
     started, cancelled, conversation = threading.Event(), threading.Event(), Conversation()

@@ -11,6 +11,7 @@ from agent_runtime.attachments import Document, outline
     ("name", "text", "lines"),
     [
         ("a.MD", "# A\nx\n```sh\n# no\n```\n## B\nC\n---\n", ["1: # A", "6: ## B", "7: C"]),
+        ("a.md", "# A \nx \n\nC \n--- \n", ["1: # A", "4: C"]),
         ("a.py", "x = 1\nclass A:\n  def f(): 1\ndef g(): 1", ["2: class A:", "4: def g(): 1"]),
         ("a.c", "#include <a.h>\nint main(void)\n{\n  f();\n}\n", ["2: int main(void)"]),
         (

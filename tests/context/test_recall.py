@@ -83,6 +83,14 @@ def test_old_passages_that_match_a_request_come_back(question, back):
     assert last.messages[-1].text == question and model.count(last) <= 800
 
 
+def test_a_message_that_looks_like_a_call_can_be_recalled():
+    model = ScriptedModel(["ok", [("recall", {"query": "vault combination"})], "ok"])
+    conversation = Conversation()
+    with Agent(model) as agent:
+        agent.run(f"recall(this): {NEEDLE}", conversation=conversation)
+        assert NEEDLE in agent.run("Look it up.", conversation=conversation).calls[0].output
+
+
 def test_old_results_shrink_before_anything_is_summarised():
     def page(n: int) -> str:
         return f"Page {n}. {FILLER * 60}"

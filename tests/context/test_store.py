@@ -1,3 +1,4 @@
+import asyncio
 import json
 import multiprocessing
 import os
@@ -23,7 +24,7 @@ from agent_runtime import (
     ToolOutput,
 )
 from agent_runtime.context import records
-from agent_runtime.context.store import Stored
+from agent_runtime.context.stored import Stored
 from agent_runtime.messages import Results
 from agent_runtime.testing import ScriptedModel
 from agent_runtime.tools.source import ToolSource
@@ -204,7 +205,7 @@ def test_a_call_that_cannot_be_recorded_does_not_start(log):
 
     class Filling(ScriptedModel):
         async def generate(self, *args):
-            conversation._database._connection.execute("PRAGMA query_only = ON")
+            conversation._database._writer.execute("PRAGMA query_only = ON")
             return await super().generate(*args)
 
     with pytest.raises(StoreError, match="disk's space"):
@@ -212,6 +213,36 @@ def test_a_call_that_cannot_be_recorded_does_not_start(log):
             "Go.", conversation=conversation
         )
     assert not log.read_text()
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_locked_file_holds_up_only_its_own_run(log, cancelled):
+    conversation = Conversations().open("held")
+    other = sqlite3.connect(conversation._database.path, isolation_level=None)
+
+    class Locking(ScriptedModel):
+        async def generate(self, *args):
+            if not self.prompts:
+                other.execute("BEGIN IMMEDIATE")
+            return await super().generate(*args)
+
+    async def main():
+        agent = Agent(Locking([[("work", {"step": 1, "part": 0})], "Done."]), [worker.work])
+        held = asyncio.create_task(agent.arun("Go.", conversation=conversation))
+        while not conversation._database._writing.locked() or not other.in_transaction:  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        for _ in range(3):
+            assert (await Agent(ScriptedModel(["Free."])).arun("Hi.")).output == "Free."
+            cancelled and held.cancel()
+        assert Conversations().list()[0].messages == 1
+        assert not held.done() and not log.read_text()
+        other.close()
+        await asyncio.wait([held])
+        assert held.cancelled() if cancelled else held.result().output == "Done."
+
+    asyncio.run(main())
+    [call] = reread(conversation).messages[2].calls
+    assert ("unknown" in call.report, not log.read_text()) == (cancelled, cancelled)
 
 
 @pytest.mark.parametrize("id", ["", " ", "a\nb", "x" * 201])
@@ -231,7 +262,7 @@ def test_a_resume_that_fails_keeps_the_request(home):
         Agent(Killed([])).run("Go.", conversation=conversation)
     assert not Conversations().list()
     left[0]._saved, left[0]._state = 0, ""
-    left[0].save()  # As the store stood during the model's call.
+    asyncio.run(left[0].save())  # As the store stood during the model's call.
     with pytest.raises(ModelError):
         Agent(ScriptedModel([])).resume("job")
     assert Agent(ScriptedModel(["Done."])).resume("job").output == "Done."
