@@ -7,56 +7,40 @@ A frame is HEADER (kind, job, length) and a payload. Kinds from the host: S star
 input, K kill, C interrupt. To the host: o stdout, e stderr, n a note for the model, x exit code.
 """
 
-# Importing pathlib would slow every fork.
-# ruff: noqa: PTH208
-
 from __future__ import annotations
 
-import ctypes
-import fcntl
 import gc
 import json
-import marshal
 import os
-import resource
 import select
 import signal
 import struct
-import termios
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sandbox.trees import MARK, family, kill, outsiders, pids, task_count
+from sandbox.jobs import (
+    PR_SET_CHILD_SUBREAPER,
+    PR_SET_DUMPABLE,
+    Forker,
+    Job,
+    Order,
+    pack_order,
+    prctl,
+)
+from sandbox.trees import family, kill, outsiders, pids, task_count
 
 HEADER = struct.Struct("!cII")
 CHUNK = 1 << 16
 PROCESS_HEADROOM = 16
 MAX_HELD = 1 << 20
-PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
-prctl = ctypes.CDLL(None).prctl
 outbox = bytearray()  # Each write wakes several processes on its way, so frames go together.
-Order = tuple[int, list[str]]  # A job's number and arguments.
-
-
-class Job:
-    def __init__(self, pid: int, stdin: int, outputs: dict[bytes, int]) -> None:
-        self.number = 0
-        self.pid = pid
-        self.stdin: int | None = stdin
-        self.outputs = outputs
-        self.unwritten = bytearray()
-        self.input_ended = False
-        self.lasting = False  # A kernel or a terminal, which outlives its call.
-        self.held: bytearray | None = None  # A program's stderr, which is sent when it ends.
-        self.earlier: set[int] = set()  # What ran before the last input, and survives an interrupt.
 
 
 class Worker:
     def __init__(self, kernel: Callable[[], None], processes: int, rlimits: dict[str, int]) -> None:
-        self.kernel = kernel
+        self.fork = Forker(kernel, rlimits).fork
         self.processes = processes
-        self.rlimits = rlimits
         self.jobs: dict[int, Job] = {}
         self.spare: Job | None = None
         self.inbox = bytearray()
@@ -145,75 +129,9 @@ class Worker:
         if terminal or not self.spare:
             return self.fork(order, terminal)
         job, self.spare = self.spare, None
-        message = marshal.dumps(order)
-        job.unwritten += len(message).to_bytes(4, "big") + message
+        job.unwritten += pack_order(order)
         self.feed(job)
         return job
-
-    def fork(self, order: Order | None, terminal: bool = False) -> Job:
-        """Without an order, the child waits for one on its stdin."""
-        if terminal:
-            master, slave = os.openpty()
-            ours, theirs = [os.dup(master), master], [slave] * 3
-        else:
-            stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
-            ours, theirs = [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
-        try:
-            pid = os.fork()
-            if pid == 0:
-                self.become(order, terminal, theirs)
-        except OSError:
-            for fd in ours:
-                os.close(fd)
-            raise
-        finally:
-            for fd in set(theirs):
-                os.close(fd)
-        for fd in ours:
-            os.set_blocking(fd, False)
-        return Job(pid, ours[0], dict(zip((b"o", b"e"), ours[1:])))  # noqa: B905
-
-    def become(self, order: Order | None, terminal: bool, streams: list[int]) -> None:
-        """Turn this fork into the job: a program, or with no arguments a Python kernel."""
-        try:
-            self.detach(streams)
-            if terminal:
-                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            number, argv = order or marshal.loads(
-                read_exactly(int.from_bytes(read_exactly(4), "big"))
-            )
-            if argv:
-                os.putenv(MARK, str(number))
-                os.execv(argv[0], argv)
-            os.environ[MARK] = str(number)
-            prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)  # A kernel would never reap them.
-            signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-            self.kernel()
-            os._exit(0)
-        except BaseException as error:
-            os.write(1, f"{error!r}\n".encode())
-        finally:
-            os._exit(126)
-
-    def detach(self, streams: list[int]) -> None:
-        signal.set_wakeup_fd(-1)
-        for number in (signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
-        os.setsid()
-        for target, fd in enumerate(streams):
-            os.dup2(fd, target)
-        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-        prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
-        # Orphans stay in the job's tree while it runs, so a kill finds daemons too.
-        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        # When memory runs out, the job goes and the worker stays.
-        with suppress(OSError):
-            score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
-            os.write(score, b"1000")
-            os.close(score)
-        for name, limit in self.rlimits.items():
-            with suppress(ValueError):  # The limit is lower already.
-                resource.setrlimit(getattr(resource, name), (limit, limit))
 
     def keep_spare(self) -> None:
         """Fork while idle: that is half the cost of a call."""
@@ -331,10 +249,3 @@ def send(kind: bytes, number: int, payload: bytes) -> None:
 def flush() -> None:
     while outbox:
         del outbox[: os.write(1, outbox)]
-
-
-def read_exactly(count: int) -> bytes:
-    data = b""
-    while len(data) < count:
-        data += os.read(0, count - len(data)) or os._exit(0)
-    return data

@@ -1,8 +1,7 @@
 """The public `Sandbox`. Its state lives on the services loop, so any thread or loop may use it."""
 
-import asyncio
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -13,18 +12,15 @@ from agent_runtime.files import Files, StrPath
 from agent_runtime.portal import services
 from agent_runtime.sandbox.archive import pack
 from agent_runtime.sandbox.backend import Backend, choose
-from agent_runtime.sandbox.given import Given
+from agent_runtime.sandbox.dispatch import Dispatcher
 from agent_runtime.sandbox.host import log
-from agent_runtime.sandbox.order import Turn
 from agent_runtime.sandbox.output import Execution, with_remarks
-from agent_runtime.sandbox.pool import Pool
 from agent_runtime.sandbox.process import TIMED_OUT
 from agent_runtime.sandbox.settings import WORKSPACE, Settings, parse_size
-from agent_runtime.sandbox.tools import ALL_TOOLS, Call, actions
+from agent_runtime.sandbox.tools import ALL_TOOLS, actions
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, CallScope, Tool, ToolOutput, current_call
 
-_SHARED = "\0shared"
 _stand_in: ContextVar["Sandbox | None"] = ContextVar("stand_in")
 
 
@@ -63,7 +59,7 @@ class Sandbox(ToolSource):
         if isinstance(tools, str) or not set(tools) <= set(ALL_TOOLS):
             raise ConfigError(f"tools must be a list out of {list(ALL_TOOLS)}, not {tools!r}.")
         memory = parse_size("memory", memory)
-        self._settings = Settings(
+        settings = Settings(
             image=image,
             base_image=base_image,
             runtime=runtime,
@@ -83,14 +79,9 @@ class Sandbox(ToolSource):
         if not isinstance(backend, Backend):
             backend = choose(backend, needs_docker=bool(image or base_image or runtime))
         self._backend = backend
-        self._pool = Pool(self._backend, self._settings)
+        self._dispatcher = Dispatcher(backend, settings)
         self._actions = actions(stateful)
         self._tools = tuple(self._tool(name) for name in dict.fromkeys(tools))
-        self._turns: dict[str, Turn] = {}
-        self._given: dict[str, Given] = {}
-        self._lifetime = asyncio.Lock()
-        self._opened = 0
-        self._entered = 0
 
     @property
     def backend(self) -> str:
@@ -127,7 +118,7 @@ class Sandbox(ToolSource):
         """Commands that give another shell the directory and variables that calls have left."""
 
         async def read() -> str:
-            async with self._call(None) as call:
+            async with self._dispatcher.call(None) as call:
                 return call.start.restore()
 
         return await services.call(read())
@@ -137,7 +128,7 @@ class Sandbox(ToolSource):
         archive = pack(Path(source))
 
         async def send() -> None:
-            async with self._call(None) as call:
+            async with self._dispatcher.call(None) as call:
                 await call.box.disk.copy_in(archive, call.path(folder))
 
         services.run(send())
@@ -146,138 +137,63 @@ class Sandbox(ToolSource):
         """Copy a file, or the files under a folder, into the host's `folder`."""
 
         async def fetch() -> Files:
-            async with self._call(None) as call:
+            async with self._dispatcher.call(None) as call:
                 return await call.box.disk.copy_out(call.path(path))
 
         return services.run(fetch()).save(folder)
 
     def __enter__(self) -> Self:
-        services.run(self._enter())
+        services.run(self._dispatcher.enter())
         return self
 
     def __exit__(self, *_: object) -> None:
-        services.run(self._exit())
+        services.run(self._dispatcher.exit())
 
     async def __aenter__(self) -> Self:
-        await services.call(self._enter())
+        await services.call(self._dispatcher.enter())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await services.call(self._exit())
+        await services.call(self._dispatcher.exit())
 
     async def open(self) -> None:
         """Build the image if it is missing, and start a container without waiting for it."""
         if _stand_in.get(self) is self:
-            await services.call(self._open())
+            await services.call(self._dispatcher.open())
 
     def tools(self) -> Sequence[Tool]:
         return self._tools
 
     async def close(self) -> None:
         if _stand_in.get(self) is self:
-            await services.call(self._close())
+            await services.call(self._dispatcher.close())
 
     async def end_session(self, session: str) -> None:
-        async def end() -> None:
-            self._turns.pop(session, None)
-            self._given.pop(session, None)
-            self._pool.end(session)
-
-        await services.call(end())
+        await services.call(self._dispatcher.end_session(session))
 
     async def rejoin(self, session: str, used: Collection[str]) -> None:
-        async def mark() -> None:
-            if any(tool.name in used for tool in self._tools):
-                self._pool.lose(self._key(session))
-
-        await services.call(mark())
+        if any(tool.name in used for tool in self._tools):
+            await services.call(self._dispatcher.lose(session))
 
     async def put_files(self, session: str, paths: Sequence[StrPath]) -> list[str]:
         """Show the host's files to a session, read-only. Returns their paths in the sandbox."""
-
-        async def put() -> list[str]:
-            async with self._call(CallScope(session, "")) as call:
-                given = self._given.setdefault(self._key(session), Given())
-                return await given.add(call.box, [Path(path) for path in paths])
-
-        return await services.call(put()) if paths else []
+        sources = [Path(path) for path in paths]
+        return await services.call(self._dispatcher.put_files(session, sources)) if paths else []
 
     async def take_files(self, session: str) -> Files:
         """What the session's calls made or changed in the workspace since the last time.
 
         Empty with `workspace=`, as those files are on the host already.
         """
-
-        async def take() -> Files:
-            used = session in self._turns
-            if self._settings.workspace or not used or not self._pool.holds(self._key(session)):
-                return Files()
-            async with self._call(CallScope(session, "")) as call:
-                return await call.box.disk.made() if call.box.disk.tracked else Files()
-
         try:
-            return await services.call(take())
+            return await services.call(self._dispatcher.take_files(session))
         except SandboxError as error:  # Not worth the run's answer.
             log.warning("The files that the run made could not be fetched: %s", error)
             return Files()
 
-    async def _open(self) -> None:
-        async with self._lifetime:
-            if not self._opened:
-                await self._backend.prepare(self._settings)
-                self._pool.start_spare()
-            self._opened += 1
-
-    async def _close(self) -> None:
-        async with self._lifetime:
-            self._opened = max(0, self._opened - 1)
-            if not self._opened:
-                self._turns.clear()
-                self._given.clear()
-                await self._pool.close()
-
-    async def _enter(self) -> None:
-        await self._open()
-        self._entered += 1
-        try:
-            async with self._call(None):
-                pass
-        except BaseException:
-            await self._exit()
-            raise
-
-    async def _exit(self) -> None:
-        self._entered -= 1
-        if not self._entered:
-            self._pool.end(_SHARED)
-            self._given.pop(_SHARED, None)
-        await self._close()
-
-    def _key(self, session: str) -> str:
-        return _SHARED if self._entered else session
-
-    @asynccontextmanager
-    async def _call(self, scope: CallScope | None, exclusive: bool = False) -> AsyncIterator[Call]:
-        """Take a place in the turn. Nothing waits before that, so the calls' order holds."""
-        if not (self._opened if scope else self._entered):
-            raise SandboxError("The sandbox is not open. Use it inside `with Sandbox() as box:`.")
-        turn = Turn(scope.turn if scope else "")
-        if scope:
-            if scope.session not in self._turns or self._turns[scope.session].name != scope.turn:
-                self._turns[scope.session] = turn
-            turn = self._turns[scope.session]
-        key = self._key(scope.session) if scope else _SHARED
-        with self._pool.lease(key, shared=key == _SHARED) as box:
-            async with turn.place(exclusive) as (ticket, batch):
-                await box.container.ready()
-                if key in self._given:
-                    await self._given[key].restore(box)
-                batch.start = batch.start or box.shell.state
-                yield Call(box, batch.start, ticket, self._settings.timeout)
-
     async def _run(self, scope: CallScope | None, name: str, values: dict[str, str]) -> Execution:
         action = self._actions[name]
-        async with (_stand_in.get(None) or self)._call(scope, action.exclusive) as call:
+        async with (_stand_in.get(None) or self)._dispatcher.call(scope, action.exclusive) as call:
             try:
                 result = await action.run(call, **values)
             except SandboxError as error:

@@ -11,6 +11,7 @@ from agent_runtime.sandbox.process import Process
 HEADER = struct.Struct("!cII")
 MAX_FRAME = 1 << 16
 MAX_REMARKS = 4
+_MODULES = ("kernel", "trees", "jobs", "worker")  # Each after those that it imports.
 
 
 class WorkerLink:
@@ -21,16 +22,15 @@ class WorkerLink:
 
     async def boot(self, processes: int, rlimits: dict[str, int]) -> None:
         """Send the worker's code, and wait until it runs."""
+        sources = {name: guest.source(f"{name}.py") for name in _MODULES}
         program = f"""
 import sys
 sys.path[:] = filter(None, sys.path)  # Files in the workspace must not shadow the worker's imports.
-kernel, worker = {{"__name__": "kernel"}}, {{"__name__": "worker"}}
-exec(compile({guest.source("kernel.py")!r}, "<kernel>", "exec"), kernel)
-sys.modules["sandbox.trees"] = trees = type(sys)("sandbox.trees")
-exec(compile({guest.source("trees.py")!r}, "<trees>", "exec"), vars(trees))
-exec(compile({guest.source("worker.py")!r}, "<worker>", "exec"), worker)
-del sys.modules["sandbox.trees"]
-worker["Worker"](kernel["serve"], {processes}, {rlimits!r}).serve()
+for name, source in {sources!r}.items():
+    module = sys.modules["sandbox." + name] = type(sys)(name)
+    exec(compile(source, "<" + name + ">", "exec"), vars(module))
+kernel, *_, worker = [sys.modules.pop("sandbox." + name) for name in {_MODULES!r}]
+worker.Worker(kernel.serve, {processes}, {rlimits!r}).serve()
 """
         self._writer.write(f"exec({program!a})\n".encode())
         await self._reader.readexactly(HEADER.size)

@@ -1,8 +1,18 @@
 import asyncio
 import time
 import uuid
+from contextlib import asynccontextmanager
 
 from agent_runtime.tools.tool import CallScope, current_call
+
+
+@asynccontextmanager
+async def opened(box):
+    await box.open()
+    try:
+        yield box
+    finally:
+        await box.close()
 
 
 async def turn(sandbox, *calls, session="one", gap=0):

@@ -5,7 +5,7 @@ import pytest
 from agent_runtime import Agent, Conversations
 from agent_runtime.errors import SandboxError
 from agent_runtime.testing import ScriptedModel
-from tests.sandbox.support import turn
+from tests.sandbox.support import opened, turn
 
 CHANGE = "cd /attachments; chmod u+w . a.csv; echo x >a.csv; rm -f a.csv; mv 2 3; touch new"
 
@@ -25,14 +25,11 @@ async def bash(box, command, **options):
 
 
 def play(box, scenario):
-    async def opened():
-        await box.open()
-        try:
+    async def scene():
+        async with opened(box):
             await scenario(box)
-        finally:
-            await box.close()
 
-    asyncio.run(opened())
+    asyncio.run(scene())
 
 
 def test_attachments_are_read_only_and_private_to_their_session(build, any_kind, namesakes):

@@ -9,7 +9,7 @@ from agent_runtime.errors import SandboxError
 from agent_runtime.files import Files
 from agent_runtime.sandbox.archive import unpack
 from agent_runtime.sandbox.output import Capture
-from tests.sandbox.support import turn
+from tests.sandbox.support import opened, turn
 
 
 def test_names_and_contents_stay_text(shell):
@@ -103,16 +103,13 @@ def test_a_session_hands_over_the_files_that_it_made(build, any_kind, tmp_path):
     (tmp_path / "given.csv").write_text("1")
 
     async def scenario(box):
-        await box.open()
-        try:
+        async with opened(box):
             assert await box.take_files("one") == {}
             await box.put_files("one", [tmp_path / "given.csv"])
             await turn(box, ("bash", "mkdir d; cp given.csv 'd/a\nb'; touch .hidden"))
             assert await box.take_files("one") == {"d/a\nb": b"1"}
             await turn(box, ("bash", "echo 2 >made.csv; truncate -s 200M huge"))
             return await box.take_files("one")
-        finally:
-            await box.close()
 
     files = asyncio.run(scenario(build(any_kind)))
     assert (dict(files), files.left_out) == ({"made.csv": b"2\n"}, ("huge",))

@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.sandbox import Sandbox, diagnose
 from agent_runtime.sandbox.docker import LABEL
 from tests.docker_support import require
-from tests.sandbox.support import eventually, turn
+from tests.sandbox.support import eventually, opened, turn
 
 
 def containers(owner=None):
@@ -28,15 +27,6 @@ def host_runs(marker):
         except OSError:
             continue
     return False
-
-
-@asynccontextmanager
-async def opened(box):
-    await box.open()
-    try:
-        yield box
-    finally:
-        await box.close()
 
 
 async def say(box, session, tool, text):
