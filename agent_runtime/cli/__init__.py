@@ -6,14 +6,14 @@ import sys
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
 
-from agent_runtime.cli.flags import build_parser
+from agent_runtime.cli.flags import parse
 from agent_runtime.errors import AgentRuntimeError, SandboxError
 
 NO_ANSWER, NO_SANDBOX, INTERRUPTED = 3, 4, 130
 
 
 def main() -> None:
-    args = build_parser().parse_args()
+    args = parse(sys.argv[1:])
     signal.signal(signal.SIGTERM, _terminate)
     try:
         from agent_runtime.cli.terminal import Terminal

@@ -10,11 +10,12 @@ from contextlib import suppress
 from agent_runtime.agent import Agent
 from agent_runtime.cli.run import follow, report
 from agent_runtime.cli.setup import agent_from
-from agent_runtime.cli.terminal import Terminal, harmless
+from agent_runtime.cli.terminal import Terminal, counted, harmless
 from agent_runtime.context.conversation import Conversation
 from agent_runtime.context.store import Conversations
 from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.messages import Message, Reply, Results, User
+from agent_runtime.sitting import checked_start
 
 _HELP = """\
 /attach PATH...  Attach files or folders to the next message
@@ -31,8 +32,9 @@ def main(args: Namespace, terminal: Terminal) -> int:
     if args.resume and not (listed := store.list()):
         raise ConfigError("There is no conversation to resume.")
     conversation = store.open(listed[0].id if args.resume else args.conversation or _new_id())
-    with agent_from(args, terminal.confirm if interactive else None) as agent:
-        chat = _Chat(agent, conversation, terminal, args)
+    agent = agent_from(args, terminal.confirm if interactive else None)
+    chat = _Chat(agent, conversation, terminal, args)  # It checks --attach before the model loads.
+    with agent:
         chat.greet()
         while (line := _read(interactive)) not in (None, "/quit", "/exit"):
             try:
@@ -47,7 +49,7 @@ def main(args: Namespace, terminal: Terminal) -> int:
                 terminal.note("Stopped.", "yellow")
     if chat.conversation.messages:
         name = shlex.quote(chat.conversation.id)
-        terminal.note(f"To go on: agent-runtime chat --conversation {name}")
+        terminal.note(f"To go on, chat with the same model and tools, and --conversation {name}")
     return 0
 
 
@@ -57,7 +59,7 @@ class _Chat:
     ) -> None:
         self.conversation = conversation
         self._agent, self._terminal, self._args = agent, terminal, args
-        self._attachments: list[str] = list(args.attach)
+        self._attachments: list[str] = _checked(args.attach)
 
     def greet(self) -> None:
         messages = self.conversation.messages
@@ -70,6 +72,8 @@ class _Chat:
             with suppress(ImportError):
                 import readline
 
+                # Python turns this off, which makes a message of each line of a pasted text.
+                readline.parse_and_bind("set enable-bracketed-paste on")
                 for message in messages:
                     if isinstance(message, User) and not message.from_runtime:
                         readline.add_history(harmless(message.text[:1000]))
@@ -78,8 +82,8 @@ class _Chat:
         command, _, rest = line.partition(" ")
         terminal = self._terminal
         if command == "/attach":
-            self._attachments += _paths(rest)
-            terminal.note(f"{len(self._attachments)} attachment(s) go with the next message.")
+            self._attachments += _checked(_paths(rest))
+            terminal.note(f"The next message has {counted(len(self._attachments), 'attachment')}.")
         elif line == "/context":
             self._show_context()
         elif line == "/history":
@@ -108,12 +112,9 @@ class _Chat:
 
     def _show_context(self) -> None:
         parts = self._agent.context_use(self.conversation)
-        if self._terminal.as_json:
-            self._terminal.json(parts)
-            return
         most = max(1, sum(parts.values()))
         rows = [(name, f"{n:,}", "#" * round(30 * n / most)) for name, n in parts.items()]
-        self._terminal.table([("Part", "Tokens", ""), *rows])
+        self._terminal.report(parts, [("Part", "Tokens", ""), *rows])
 
 
 def _read(interactive: bool) -> str | None:
@@ -129,6 +130,7 @@ def _read(interactive: bool) -> str | None:
             finally:
                 sys.stdout = redirected
         except EOFError:
+            print(file=sys.stderr)
             return None
         except UnicodeError as error:
             raise ConfigError(f"The input is not UTF-8: {error}") from None
@@ -145,11 +147,17 @@ def _paths(text: str) -> list[str]:
         raise ConfigError(f"Cannot read those paths: {error}. Put each in quotes.") from None
 
 
+def _checked(paths: list[str]) -> list[str]:
+    """A mistyped path is refused now, and does not cost the message that it would go with."""
+    checked_start("Any prompt.", attachments=paths)
+    return list(paths)
+
+
 def _said(message: Message) -> str:
     if isinstance(message, Results):
         return "\n".join(f"  {c.signature[:100]}: {c.report[:200]}" for c in message.calls)
     if isinstance(message, Reply):
-        return message.text or f"({len(message.calls)} calls)"
+        return message.text or f"({counted(len(message.calls), 'call')})"
     return f"> {message.text}"
 
 

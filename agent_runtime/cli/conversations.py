@@ -22,14 +22,13 @@ def main(args: Namespace, terminal: Terminal) -> int:
     elif args.action == "delete":
         store.delete(args.id)
         terminal.note(f"Deleted {args.id}.")
-    elif terminal.as_json:
-        terminal.json(store.list())
     else:
+        listed = store.list()
         rows = [
             (c.id, _when(c.updated), c.messages, "unfinished" * c.unfinished, c.title)
-            for c in store.list()
+            for c in listed
         ]
-        terminal.table([("Id", "Updated", "Messages", "State", "Begins"), *rows])
+        terminal.report(listed, [("Id", "Updated", "Messages", "State", "Begins"), *rows])
     return 0
 
 

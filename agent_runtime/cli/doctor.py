@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from agent_runtime.cli.setup import model_from
-from agent_runtime.cli.terminal import Terminal
+from agent_runtime.cli.terminal import Terminal, counted
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.errors import AgentRuntimeError, SandboxError
 from agent_runtime.messages import Listing, Prompt, User
@@ -64,7 +64,7 @@ def _sandbox() -> str:
 
 
 def _count(tools: ToolLike) -> str:
-    return f"{len(Catalogue(tools).snapshot())} tools"
+    return counted(len(Catalogue(tools).snapshot()), "tool")
 
 
 def _model(args: Namespace) -> list[Check]:

@@ -25,8 +25,5 @@ def main(args: Namespace, terminal: Terminal) -> int:
             for measure, value in score["ours"].items():
                 plain = score["plain_embeddings"][measure]
                 rows.append((name, score["queries"], measure, f"{value:.3f}", f"{plain:.3f}"))
-    if terminal.as_json:
-        terminal.json(report)
-    else:
-        terminal.table(rows)
+    terminal.report(report, rows)
     return 0

@@ -35,10 +35,7 @@ def main(args: Namespace, terminal: Terminal) -> int:
     else:
         report = _evaluate(args, terminal, tasks, model, judge)
         rows = _task_rows(report)
-    if terminal.as_json:
-        terminal.json(report)
-    else:
-        terminal.table(rows)
+    terminal.report(report, rows)
     return int(report.get("could_not_run") == len(tasks))
 
 

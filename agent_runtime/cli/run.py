@@ -9,7 +9,7 @@ from contextlib import closing
 
 from agent_runtime.cli import NO_ANSWER
 from agent_runtime.cli.setup import agent_from
-from agent_runtime.cli.terminal import Terminal
+from agent_runtime.cli.terminal import Terminal, counted
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Done, Event
 from agent_runtime.files import Files
@@ -44,7 +44,7 @@ def report(result: Result, seconds: float, folder: str | None, terminal: Termina
     elif result.output is not None:
         terminal.answer(result.output)
     terminal.note(
-        f"{seconds:.1f} s, {len(result.calls)} calls, {usage.input_tokens:,} tokens in "
+        f"{seconds:.1f} s, {counted(len(result.calls), 'call')}, {usage.input_tokens:,} tokens in "
         f"({usage.cached_tokens:,} cached), {usage.output_tokens:,} out, "
         f"{usage.forward_passes} passes"
     )
@@ -77,8 +77,7 @@ def _save_files(result: Result, folder: str | None, terminal: Terminal) -> None:
         for path in files.save(folder):
             terminal.note(f"Saved {path}")
     elif files:
-        terminal.note(
-            f"The run made {len(files)} file(s). To keep such files, add --save-files FOLDER."
-        )
+        made = counted(len(files), "file")
+        terminal.note(f"The run made {made}. To keep such files, add --save-files FOLDER.")
     for name in result.files.left_out:
         terminal.note(f"{name} is too large to copy out of the sandbox.", "yellow")

@@ -25,6 +25,10 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _brief(text: str, most: int = 100) -> str:
     line = " ".join(text[: 4 * most].split())
     return line if len(line) <= most else f"{line[: most - 3]}..."
@@ -112,6 +116,13 @@ class Terminal(logging.Handler):
 
     def json(self, value: object) -> None:
         self.answer(json.dumps(events.to_jsonable(value), indent=2))
+
+    def report(self, value: object, rows: Iterable[Sequence[object]]) -> None:
+        """`value` with --json, or else a table of `rows`."""
+        if self.as_json:
+            self.json(value)
+        else:
+            self.table(rows)
 
     def table(self, rows: Iterable[Sequence[object]]) -> None:
         cells = [[_brief(harmless(str(cell))) for cell in row] for row in rows]

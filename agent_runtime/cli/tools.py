@@ -19,10 +19,8 @@ def main(args: Namespace, terminal: Terminal) -> int:
         tools = ToolIndex(tools, args.embedder).search(args.query, args.k)
     count = tool_counter(args.model, args.dialect)
     rows = [{"name": t.name, "tokens": count(t), "description": t.description} for t in tools]
-    if terminal.as_json:
-        terminal.json(
-            [row | {"parameters": t.parameters} for row, t in zip(rows, tools, strict=True)]
-        )
-    else:
-        terminal.table([("Tool", "Tokens", "Description"), *(list(row.values()) for row in rows)])
+    terminal.report(
+        [row | {"parameters": t.parameters} for row, t in zip(rows, tools, strict=True)],
+        [("Tool", "Tokens", "Description"), *(list(row.values()) for row in rows)],
+    )
     return 0

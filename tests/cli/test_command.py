@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -8,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from agent_runtime import Conversations
+from agent_runtime.cli.flags import parse
 from agent_runtime.cli.terminal import harmless
 from agent_runtime.cli.tool_files import load_tools
+from tests.docker_support import missing
 from tests.real_parts import SMALL
 
 ROOT = Path(__file__).parents[2]
@@ -69,7 +73,7 @@ def invoke(*arguments, turns=None, input="", **environment):
 
 @pytest.mark.parametrize(
     "code",
-    ["import agent_runtime", "import agent_runtime.cli as c; c.build_parser().format_help()"],
+    ["import agent_runtime", "import agent_runtime.cli.flags as f; f.build_parser().format_help()"],
 )
 def test_import_and_help_load_nothing_heavy(code):
     check = (
@@ -240,3 +244,47 @@ def test_chat_resumes_what_run_left_waiting(home, tools):
     assert invoke("run", "Go.", *shared, turns=[[["wipe", {}]]]).returncode == 3
     done = invoke("chat", *shared, "--yes", turns=["Wiped."], input="/resume\n/history\n")
     assert done.stdout.startswith("Wiped.") and "wipe(): wiped" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [
+        ("", 2, "Give the agent a task"),
+        ("--version", 0, "agent-runtime 0."),
+        ("run What is this", 2, "is this. Put a request of several words in quotes."),
+        ("run Go. --modle x", 2, "--modle x. See --help."),
+    ],
+)
+def test_first_tries_are_answered(capsys, line, status, said):
+    with pytest.raises(SystemExit) as stopped:
+        parse(line.split())
+    assert stopped.value.code == status and said in "".join(capsys.readouterr())
+
+
+def test_chat_at_a_terminal_takes_a_paste_whole_and_refuses_a_mistyped_path_at_once(home):
+    if "libedit" in pytest.importorskip("readline").__doc__:
+        missing("Only GNU readline tells a paste from typing.")
+    keyboard, terminal = pty.openpty()
+
+    def shown_until(end):
+        shown = b""
+        while end not in shown:
+            assert select.select([keyboard], [], [], 60)[0], shown
+            shown += os.read(keyboard, 1)
+        return shown
+
+    line = command("chat", "--conversation", "paste", turns=["Read."])
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with subprocess.Popen(line, **streams, env=os.environ | {"TERM": "xterm"}) as process:
+        try:
+            # A terminal marks what is pasted only for a program that asks it to.
+            assert b"\x1b[?2004h" in shown_until(b"> ")
+            os.write(keyboard, b"/attach nowhere.txt\r")
+            assert b"does not exist" in shown_until(b"> ")
+            os.write(keyboard, b"\x1b[200~One,\rand two.\x1b[201~\r")
+            shown_until(b"passes")
+        finally:
+            process.terminate()
+    os.close(keyboard)
+    os.close(terminal)
+    assert [m.text for m in Conversations().find("paste").messages] == ["One,\nand two.", "Read."]

@@ -1,16 +1,39 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
 
-from argparse import ArgumentParser
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from typing import Any
 
 from agent_runtime.cli.flags import eval_mcp, eval_terminal, serve
 from agent_runtime.cli.flags.shared import add_agent, add_model, add_tools, positive
 
 
+def parse(words: list[str]) -> Namespace:
+    parser = build_parser()
+    if not words:
+        parser.exit(2, parser.format_help())
+    args, extra = parser.parse_known_args(words)
+    if extra:
+        unquoted = args.module in ("run", "tools") and not extra[0].startswith("-")
+        advice = "Put a request of several words in quotes." if unquoted else "See --help."
+        parser.error(f"unrecognized arguments: {' '.join(extra)}. {advice}")
+    return args
+
+
+class _Version(Action):
+    """argparse's own action wants the version beforehand, and reading it is slow."""
+
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(parser.prog, version("agent-runtime"))
+        parser.exit()
+
+
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="agent-runtime", description="Run tool-using agents on a model that you host."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, default=SUPPRESS, help="the release")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = _command(commands, "run", "Give the agent a task, and print its answer.")
@@ -49,7 +72,7 @@ def _add_conversations(commands: Any) -> None:
     parser.set_defaults(module="conversations")
     actions = ["list", "export", "view", "delete"]
     parser.add_argument("action", nargs="?", choices=actions, default="list")
-    parser.add_argument("id", nargs="?")
+    parser.add_argument("id", nargs="?", help="for export, view and delete")
     parser.add_argument("--store", metavar="FILE", help="another file of conversations")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
