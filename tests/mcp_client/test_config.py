@@ -39,6 +39,24 @@ def test_cursor_file_with_a_whole_command_line(tmp_path):
         assert about(source)["argv"] == ["x y"]
 
 
+def test_a_variable_in_a_whole_command_line_stays_one_word(tmp_path):
+    (folder := tmp_path / "Ann's documents").mkdir()
+    path = write(folder, {"a": {"command": "x ${workspaceFolder}/db ${UNSET_NAME:-a b}"}})
+    assert ConfigFile(path, {}).options("a")["command_or_url"] == ["x", f"{folder}/db", "a b"]
+
+
+def test_a_file_as_people_type_it(tmp_path):
+    (path := tmp_path / "mcp.json").write_text(r"""{"McpServers": {
+      "Mine": {"Command": " uvx ", "Args": ["--python", 3.10, "C:\\temp"], "Env": {"Key": "a"}},
+      "far": {"Type": "SSE", "URL": "https://example.org", "oauth": null},
+      "off": {"command": "x", "Disabled": "True"}}}""")
+    config = ConfigFile(path, {})
+    assert config.names() == ["Mine", "far"]
+    mine, far = map(config.options, config.names())
+    assert mine["command_or_url"] == ["uvx", "--python", "3.10", r"C:\temp"]
+    assert (mine["env"], far["transport"], far["auth"]) == ({"Key": "a"}, "sse", None)
+
+
 def test_vs_code_file_as_windows_saves_it(tmp_path, monkeypatch):
     monkeypatch.setenv("API_KEY", "from-env")
     (tmp_path / ".env").write_text(
@@ -119,6 +137,7 @@ def test_a_bad_entry_costs_only_that_server(tmp_path, caplog, entry, message):
         (b'/* a\nb */ {"mcpServers": {]}', "not valid JSON.*line 2 column 22"),
         (b"[]", '"mcpServers" or "servers"'),
         (b'{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "'a' twice"),
+        (b'{"mcpServers":\n{"a": {"command": "C:\\tools\\run"}}}', "Windows path on line 2"),
         ("{}".encode("utf-16"), "Save it as UTF-8"),
     ],
 )

@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.tools.mcp.server import split_command
@@ -16,36 +17,44 @@ STRING = r'("(?:[^"\\\n]|\\.)*")'
 COMMENT = re.compile(STRING + r"|//[^\n]*|/\*[\s\S]*?\*/")
 TRAILING_COMMA = re.compile(STRING + r"|,(?=\s*[}\]])")
 VARIABLE = re.compile(r"\$\{([^{}]+)\}")
+# JSON reads "C:\temp" without complaint, as a tab.
+BARE_WINDOWS_PATH = re.compile(r'"[A-Za-z]:\\(?![\\/"]|u[0-9a-fA-F]{4})')
 ENV_LINE = re.compile(
     r"""(?:export\s+)?([\w.]+)\s*=\s*(?:"(.*?)"|'(.*?)'|(?!["'])(.*?))(?:\s+#.*)?"""
 )
 
-Scalar = str | bool | int | float
+Scalar = str | bool | int
+Kind = Literal["stdio", "sse", "http", "streamablehttp"]
+
+
+def _word(value: object) -> object:
+    """`streamable-http`, `streamable_http` and `streamableHttp` are one word."""
+    return re.sub(r"[\s_-]", "", value).lower() if isinstance(value, str) else value
 
 
 class Entry(BaseModel):
-    """One server. Other keys are ignored, because every client adds its own."""
+    """One server, by lower-case keys. Others are ignored, because every client adds its own."""
 
-    type: Literal["stdio", "sse", "http", "streamable-http", "streamableHttp"] | None = None
+    type: Annotated[Kind | None, BeforeValidator(_word)] = None
     command: str | None = None
     args: list[Scalar] | None = None
     env: dict[str, Scalar | None] | None = None
-    env_file: str | None = Field(None, alias="envFile")
+    env_file: str | None = Field(None, alias="envfile")
     cwd: str | None = None
-    url: str | None = Field(None, validation_alias=AliasChoices("url", "serverUrl"))
+    url: str | None = Field(None, validation_alias=AliasChoices("url", "serverurl"))
     headers: dict[str, Scalar] | None = None
-    oauth: bool | dict[str, Any] = False
+    oauth: bool | dict[str, Any] | None = None
 
 
 class ConfigFile:
     def __init__(self, path: Path, inputs: Mapping[str, str]) -> None:
-        document = _parse(path)
+        document = _lower_keys(_parse(path))
         settings = document.get("mcp")
         section = settings if isinstance(settings, dict) else document
-        servers = document.get("mcpServers", section.get("servers"))
+        servers = document.get("mcpservers", section.get("servers"))
         if not isinstance(servers, dict):
             raise ConfigError(f'{path} needs an "mcpServers" or "servers" object, keyed by name.')
-        self._servers: dict[str, Any] = servers
+        self._servers = {name: _lower_keys(entry) for name, entry in servers.items()}
         folder = path.absolute().parent
         self._workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
         declared = section.get("inputs")
@@ -76,14 +85,19 @@ class ConfigFile:
     def _command(self, entry: Entry, command: str) -> dict[str, Any]:
         env = _read_env(self._path(entry.env_file)) if entry.env_file else {}
         env |= {k: self._expand(v, env) for k, v in (entry.env or {}).items() if v is not None}
-        argv = [self._expand(word, env) for word in (command, *(entry.args or ()))]
-        # Cursor accepts a whole command line in "command".
-        whole_line = not entry.args and " " in command
+        words = [command.strip(), *entry.args] if entry.args else self._words(command.strip(), env)
         return {
-            "command_or_url": split_command(argv[0]) if whole_line else argv,
+            "command_or_url": [self._expand(word, env) for word in words],
             "env": env,
             "cwd": self._path(entry.cwd) if entry.cwd else None,
         }
+
+    def _words(self, line: str, env: Mapping[str, str]) -> list[str]:
+        """Cursor accepts a whole command line. A variable's value stays within its word."""
+        masked = VARIABLE.sub(lambda match: match[0].replace(" ", "\0"), line)
+        if " " not in masked or shutil.which(self._expand(line, env)):
+            return [line]
+        return [word.replace("\0", " ") for word in split_command(masked)]
 
     def _endpoint(self, entry: Entry, url: str) -> dict[str, Any]:
         url = self._expand(url, {}).strip()
@@ -94,7 +108,7 @@ class ConfigFile:
             "headers": {k: self._expand(v, {}) for k, v in (entry.headers or {}).items()},
             # VS Code's "http" falls back to SSE, so only "sse" settles the matter.
             "transport": "sse" if entry.type == "sse" else None,
-            "auth": None if entry.oauth is False else "oauth",
+            "auth": None if entry.oauth in (None, False) else "oauth",
         }
 
     def _path(self, value: str) -> Path:
@@ -129,8 +143,13 @@ class ConfigFile:
 
 def _disabled(entry: object) -> bool:
     return isinstance(entry, dict) and (
-        entry.get("disabled") in (True, "true") or entry.get("enabled") in (False, "false")
+        _word(entry.get("disabled")) in (True, "true")
+        or _word(entry.get("enabled")) in (False, "false")
     )
+
+
+def _lower_keys(node: Any) -> Any:
+    return {key.lower(): value for key, value in node.items()} if isinstance(node, dict) else node
 
 
 def _text(value: Scalar) -> str:
@@ -158,8 +177,12 @@ def _parse(path: Path) -> dict[str, Any]:
     # VS Code allows both. Blanking them keeps the positions in error messages true.
     for extra in (COMMENT, TRAILING_COMMA):
         text = extra.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
+    if bare := BARE_WINDOWS_PATH.search(text):
+        line = text.count("\n", 0, bare.start()) + 1
+        raise ConfigError(f"{path} has a Windows path on line {line}. Write each \\ as \\\\ or /.")
     try:
-        document = json.loads(text, object_pairs_hook=unique)
+        # Decimals stay as typed: as a number, the argument 3.10 would become 3.1.
+        document = json.loads(text, object_pairs_hook=unique, parse_float=str)
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path} is not valid JSON. {error}.") from None
     return document if isinstance(document, dict) else {}

@@ -104,6 +104,8 @@ def split_command(command: str | os.PathLike[str] | Sequence[str]) -> list[str]:
             words = shlex.split(command, posix=os.name == "posix")
         except ValueError as error:
             raise ConfigError(f"Cannot read the MCP command: {error}.") from None
+        if os.name != "posix":  # That mode keeps a path's backslashes, but its quotes too.
+            words = [re.sub(r'^"(.*)"$', r"\1", word) for word in words]
     elif isinstance(command, str | os.PathLike):
         words = [os.fspath(command)]
     else:
