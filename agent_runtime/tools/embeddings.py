@@ -80,7 +80,7 @@ class Embedder:
 
 
 _loading = threading.Lock()
-_named: dict[str, SentenceTransformer] = {}
+_named: dict[str, Embedder] = {}  # Kept whole: making one again takes 0.1 s.
 _in_use: WeakValueDictionary[int, Embedder] = WeakValueDictionary()
 
 
@@ -96,9 +96,10 @@ def load_embedder(source: EmbedderSource = None) -> Embedder:
             if (folder := Path(name).expanduser()).is_dir():
                 name = str(folder.resolve())
             if name not in _named:
-                _named[name] = apart(partial(_load, name))
-            source = _named[name]
-        elif not isinstance(source, SentenceTransformer):
+                model = apart(partial(_load, name))
+                _named[name] = _in_use[id(model)] = Embedder(model)
+            return _named[name]
+        if not isinstance(source, SentenceTransformer):
             raise ConfigError(
                 "embedder must be a model name, a folder or a SentenceTransformer, "
                 f"not {type(source).__name__}."

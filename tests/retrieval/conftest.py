@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 
 from agent_runtime.tools.embeddings import load_embedder
@@ -37,6 +39,9 @@ def tools():
 def embedded():
     """Grows by one entry for each text that goes through the default model."""
     seen = []
-    module = load_embedder().model[0]
-    with module.register_forward_hook(lambda _, __, output: seen.extend(output["input_ids"])):
+    embedder = load_embedder()
+    with ExitStack() as hooks:
+        for module in {embedder.model[0], embedder._quick[0]}:
+            hook = module.register_forward_hook(lambda _, __, out: seen.extend(out["input_ids"]))
+            hooks.enter_context(hook)
         yield seen

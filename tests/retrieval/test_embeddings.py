@@ -2,6 +2,7 @@ import copy
 import random
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -54,8 +55,9 @@ def test_only_new_texts_are_embedded(embedded):
 
 
 def test_a_model_is_loaded_once():
-    embedder = load_embedder()
-    assert load_embedder(DEFAULT_EMBEDDER) is embedder
+    unheld = weakref.ref(load_embedder())
+    embedder = load_embedder(DEFAULT_EMBEDDER)
+    assert embedder is unheld()
     assert load_embedder(embedder.model) is embedder
 
 
