@@ -14,6 +14,8 @@ from agent_runtime.tools.tool import Tool
 log = logging.getLogger("agent_runtime")
 
 SEARCH = "search_tools"
+RECALL_NAME = "recall"
+"""Lent after the offer is made, so `allow` may name it beforehand."""
 _FOUND_BY_SEARCH = 3
 _FOUND_BY_STEP = 2
 _LAST_RESORT = -2.5
@@ -32,7 +34,7 @@ class Offer:
         self._lent: dict[str, tuple[Tool, Tool]] = {}
         self._all: dict[str, Tool] | None = None
         self._refresh()
-        if unknown := sorted((self._allow or set()) - self._allowed.keys() - {"recall"}):
+        if unknown := sorted(self._outside(self._allow or ()) - {RECALL_NAME}):
             log.warning("allow names tools that the agent does not have: %s.", ", ".join(unknown))
 
     @property
@@ -54,7 +56,7 @@ class Offer:
 
     def callable(self, shown: Iterable[ToolSpec], *, required: bool) -> tuple[ToolSpec, ...]:
         """Of the tools `shown`, those that may be called. No lent tool meets a `required` call."""
-        lent = self._lent.keys() - self._allowed.keys() if required else ()
+        lent = self._outside(self._lent) if required else ()
         return tuple({t.name: t for t in shown if self.get(t.name) and t.name not in lent}.values())
 
     def limit(self, tokens: int) -> None:
@@ -76,7 +78,7 @@ class Offer:
     @property
     def odds(self) -> dict[str, float]:
         """How retrieval rates the tools for the request. The runtime's own are a last resort."""
-        own = {SEARCH, *self._lent} - self._allowed.keys()
+        own = self._outside([SEARCH, *self._lent])
         return self._odds | dict.fromkeys(own, _LAST_RESORT)
 
     async def after_step(self, plan: str, calls: Iterable[Call]) -> list[Listing]:
@@ -103,6 +105,10 @@ class Offer:
         if key not in searched:
             searched[key] = await in_thread(lambda: self._picker.search(catalogue, allowed, *key))
         return searched[key]
+
+    def _outside(self, names: Iterable[str]) -> set[str]:
+        # Subtracting the keys would walk the whole catalogue.
+        return {name for name in names if name not in self._allowed}
 
     def _find_tool(self, name: str) -> tuple[Tool, Tool] | None:
         if tool := self._allowed.get(name):

@@ -84,12 +84,14 @@ class Picker:
             return None
         parameters = {key: value for key, value in tool.parameters.items() if key != "$schema"}
         listing = Listing(tool.name, tool.description, parameters)
+        tokens = self._count(listing)
         for length in _DESCRIPTION_LENGTHS:
-            if self._count(listing) <= self.share // 3:
+            if tokens <= self.share // 3:
                 break
             description = _shorten(tool.description, max(2 * length, 160))
             listing = Listing(tool.name, description, _shorten_descriptions(parameters, length))
-        return listing, self._count(listing)
+            tokens = self._count(listing)
+        return listing, tokens
 
     def _indexed(self, catalogue: Mapping[str, Tool]) -> "ToolIndex":
         with self._lock:
