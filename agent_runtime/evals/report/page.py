@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
 from itertools import accumulate
@@ -62,7 +62,7 @@ def render_report(title: str, facts: Mapping[str, object], sections: Sequence[Se
     style = files(__package__).joinpath("page.css").read_text()
     page = pages.get_template("page.html").render(
         title=title,
-        facts=_plain(facts),
+        facts=to_jsonable(facts),
         sections=shown,
         columns=_columns(shown),
         style=style,
@@ -75,20 +75,11 @@ def _printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def _plain(fact: object) -> Any:
-    """As `to_jsonable`, which raises on a key that holds a lone surrogate."""
-    if is_dataclass(fact):
-        fact = {field.name: getattr(fact, field.name) for field in fields(fact)}
-    if isinstance(fact, Mapping):
-        return {_printable(str(key)): _plain(value) for key, value in fact.items()}
-    return [*map(_plain, fact)] if isinstance(fact, list | tuple) else to_jsonable(fact)
-
-
 def _fit(sections: Sequence[Section]) -> list[_Shown]:
     trajectories = [read_steps(section.trajectory) for section in sections]
     most = _fair_share((sum(map(_entries, steps)) for steps in trajectories), MAX_ENTRIES)
     return [
-        _Shown(s.name, _plain(s.facts), totals(steps), _parts(steps, most))
+        _Shown(s.name, to_jsonable(s.facts), totals(steps), _parts(steps, most))
         for s, steps in zip(sections, trajectories, strict=True)
     ]
 
