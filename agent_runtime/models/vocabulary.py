@@ -11,6 +11,7 @@ from tokenizers import AddedToken, Tokenizer, normalizers
 
 from agent_runtime.errors import ModelError
 from agent_runtime.models.dialects.dialect import Chat
+from agent_runtime.models.dialects.strings import each_string
 
 # A Unicode noncharacter. Inside a control token's spelling it makes the tokenizer read plain text.
 _BREAK = "\ufdd0"
@@ -56,11 +57,7 @@ class Vocabulary:
 
     def quote(self, value: Any) -> Any:
         """`value`, with its strings made unable to spell a control token."""
-        if isinstance(value, str):
-            return self._spelled.sub(rf"\1{_BREAK}", value)
-        if isinstance(value, dict):
-            return {self.quote(key): self.quote(item) for key, item in value.items()}
-        return [self.quote(item) for item in value] if isinstance(value, list | tuple) else value
+        return each_string(value, lambda text: self._spelled.sub(rf"\1{_BREAK}", text))
 
     def encode(self, text: str) -> list[int]:
         sound = text.encode(errors="replace").decode()  # Lone surrogates cannot be tokenised.

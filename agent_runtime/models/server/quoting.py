@@ -1,8 +1,9 @@
 """Keeps text from spelling a control token or a call tag, which a server would read as one."""
 
 import re
-from collections.abc import Callable
 from typing import Any
+
+from agent_runtime.models.dialects.strings import each_string
 
 JOINER = "\u2060"
 """Invisible. It goes after a tag's first character, and comes out of what the model copies."""
@@ -32,16 +33,8 @@ class Quoter:
         self._tags = re.compile(rf"(?={'|'.join([_COMMON, *map(re.escape, own)])})[<\[]")
 
     def __call__(self, value: Any) -> Any:
-        return _each_string(value, lambda text: self._tags.sub(rf"\g<0>{JOINER}", text))
+        return each_string(value, lambda text: self._tags.sub(rf"\g<0>{JOINER}", text))
 
 
 def unquote(value: Any) -> Any:
-    return _each_string(value, lambda text: _QUOTED.sub("", text))
-
-
-def _each_string(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {_each_string(k, change): _each_string(v, change) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [_each_string(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+    return each_string(value, lambda text: _QUOTED.sub("", text))
