@@ -58,14 +58,7 @@ class Lark:
         return self.shortest(_first(strict, spelt))
 
     def array(self, item: str, separator: str, schema: Schema) -> str:
-        least = min(int(schema.get("minItems", 0)), MAX_UNROLLED_ITEMS)
-        most = int(schema.get("maxItems", MAX_UNROLLED_ITEMS + 1))
-        more = f"({literal(separator)} {item})"
-        if most > MAX_UNROLLED_ITEMS:
-            more += f"{{{least - 1},}}" if least > 1 else "*"
-        else:
-            more = f"{more}{{{max(min(least, most) - 1, 0)},{most - 1}}}" if most > 1 else ""
-        return self.rule(f'"[" ({item} {more}){"" if least else "?"} "]"' if most else '"[" "]"')
+        return self.rule(array_body(item, f"({literal(separator)} {item})", schema))
 
     def repeat(self, item: str, separator: str, most: int) -> str:
         return self.rule(f"{item} ({separator} {item}){{0,{most - 1}}}" if most > 1 else item)
@@ -146,6 +139,15 @@ class Lark:
             self._names[key] = pattern.format(len(self._names))
             self._lines.append(f"{self._names[key]}{options}: {body}")
         return self._names[key]
+
+
+def array_body(item: str, another: str, schema: Schema) -> str:
+    """GBNF writes it the same way. `another` is a separator and an item."""
+    least = min(int(schema.get("minItems", 0)), MAX_UNROLLED_ITEMS)
+    most = int(schema.get("maxItems", MAX_UNROLLED_ITEMS + 1))
+    upper = "" if most > MAX_UNROLLED_ITEMS else most - 1
+    more = f"{another}{{{max(min(least, most) - 1, 0)},{upper}}}" if most > 1 else ""
+    return f'"[" ({item} {more}){"" if least else "?"} "]"' if most else '"[" "]"'
 
 
 def _first(terminals: list[str], fallback: str) -> str:

@@ -72,6 +72,11 @@ class Parameters:
         for name in self.required:
             self.properties.setdefault(name, self.others or {})
 
+    @classmethod
+    def of_value(cls, schema: Schema, root: Schema) -> "Parameters":
+        """Unlike a tool's, a value's empty list of properties leaves the names open."""
+        return cls({key: part for key, part in schema.items() if key != "properties" or part}, root)
+
     def _merge(self, schema: Any, *, certain: bool, depth: int) -> Schema:
         found = resolve(schema, self.root)
         self._declared |= "properties" in found

@@ -13,7 +13,7 @@ from typing import Any
 from agent_runtime.errors import ConfigError
 from agent_runtime.messages import Schema
 from agent_runtime.models.dialects.dialect import dumps
-from agent_runtime.models.dialects.json_schema import MAX_UNROLLED_ITEMS
+from agent_runtime.models.dialects.lark import array_body
 from agent_runtime.models.dialects.parameters import Parameters, branches, constants, kind
 from agent_runtime.models.model import AnswerFormat, Rules
 
@@ -99,19 +99,14 @@ class _Grammar:
         if values := constants(schema):
             return " | ".join(_literal(dumps(value)) for value in values)
         if kind(schema) == "object":
-            return self._object(Parameters(schema, root))
+            return self._object(Parameters.of_value(schema, root))
         if kind(schema) == "array":
             item = None if "prefixItems" in schema else schema.get("items")
             return self._list(self._value(item, root), schema)
         return kind(schema) or "any"
 
     def _list(self, item: str, schema: Schema) -> str:
-        least = min(int(schema.get("minItems", 0)), MAX_UNROLLED_ITEMS)
-        most = int(schema.get("maxItems", MAX_UNROLLED_ITEMS + 1))
-        upper = "" if most > MAX_UNROLLED_ITEMS else most - 1
-        another = self.rule(f'", " {item}')
-        more = f"{another}{{{max(min(least, most) - 1, 0)},{upper}}}" if most > 1 else ""
-        return f'"[" ({item} {more}){"" if least else "?"} "]"' if most else '"[]"'
+        return array_body(item, self.rule(f'", " {item}'), schema)
 
     def _object(self, parameters: Parameters) -> str:
         required, root = set(parameters.required), parameters.root
@@ -119,11 +114,9 @@ class _Grammar:
             name: f"{_literal(dumps(name) + ': ')} {self._value(part, root)}"
             for name, part in parameters.properties.items()
         }
-        tail = '""'
+        other, tail = None, '""'
         if parameters.others is not None:
             other = f'string ": " {self._value(parameters.others, root)}'
-            if not members:
-                return f'"{{" ({other} (", " {other})*)? "}}"'
             tail = f'(", " {other})*'
 
         def then(left: Iterable[str], more: str | None) -> str:
@@ -144,6 +137,8 @@ class _Grammar:
                 skip = f" | {start}" if start and name not in required else ""
                 start = self.rule(f"{members[name]} {then(later[:1], start)}{skip}")
                 later += [name] * (name in required)
+        if other and not required:  # It may hold undeclared names alone.
+            start = f"({start} | {other} {tail})" if start else f"({other} {tail})"
         return f'"{{" {start}{"" if required else "?"} "}}"' if start else '"{}"'
 
     def _pattern(self, items: Any, flags: int) -> str:
