@@ -50,6 +50,8 @@ CASES = {
     ),
     "tuple": ({"type": "array", "prefixItems": [STRING, INTEGER]}, [["a", 1]], []),
     "map": ({"type": "object", "additionalProperties": INTEGER}, [{}, {"a b": 1}], [{"a": "b"}]),
+    "unlisted": ({"type": "object", "properties": {}}, [{}, {"a": 1}], [1]),
+    "others": (listing(n=INTEGER, extra={"additionalProperties": True}).parameters, [{"a": 1}], []),
     "anything": ({}, [1, "a", [], {"a": [None, True, "b", -2.5e-9]}], []),
     "true": (True, [[1]], []),
     "remote": ({"$ref": "https://example.invalid/a.json"}, [1], []),
@@ -101,6 +103,15 @@ def test_many_tools_with_costly_patterns_compile_together(family):
 def test_a_raw_string_cannot_swallow_its_closing_tag(families):
     rules = Rules((listing(a=STRING | {"minLength": 1}),))
     assert not families("qwen3_5_nothink").passes(rules, [("f", {"a": "\n</parameter>\nb"})])
+
+
+def test_types_that_refer_to_each_other_are_not_written_out_without_end(families):
+    links = {f"p{n}": {"$ref": f"#/$defs/t{n}"} for n in range(12)}
+    types = {f"t{n}": listing(n=INTEGER, **links).parameters for n in range(12)}
+    family, rules = families("gemma4_v5"), Rules((listing(extra={"$defs": types}, **links),))
+    assert len(family.dialect.write_tool(rules.tools[0])) < 20_000
+    assert family.passes(rules, [("f", {"p0": {"p1": {"p2": {"p3": {"n": 1}}}}})])
+    assert not family.passes(rules, [("f", {"p0": {"n": "one"}})])
 
 
 DECIMALS = st.decimals(-120, 120, places=2) | st.integers(-11, 11).map(Decimal)

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from agent_runtime.messages import Call, Calls, Schema, ToolSpec
@@ -16,6 +18,7 @@ _QUOTE, _CLOSER = '<|"|>', "<tool_call|>"
 _ANY_KEY = r"/[^:,{}\[\]<\x00-\x1f]{1,64}:/"
 _SCALAR = re.compile(r"[\w.+-]+(?=[,\]}])")
 _MAX_DEPTH = 8
+_MAX_WIDTH = 1024
 
 
 class Gemma4(Dialect):
@@ -29,7 +32,7 @@ class Gemma4(Dialect):
     def describe(self, tool: ToolSpec) -> dict[str, Any]:
         described = super().describe(tool)
         if self._native:
-            described["function"]["parameters"] = _shown(tool.parameters, tool.parameters, ())
+            described["function"]["parameters"] = _shown(tool.parameters, _top(tool.parameters))
         return described
 
     def write_calls(self, calls: Calls) -> str:
@@ -51,8 +54,8 @@ class Gemma4(Dialect):
 
     def calls_rule(self, lark: Lark, rules: Rules) -> str:
         options = " | ".join(
-            f"{literal(tool.name)} {_object(lark, Parameters(tool.parameters), ())}"
-            for tool in rules.tools
+            f"{literal(t.name)} {_object(lark, Parameters(t.parameters), _top(t.parameters))}"
+            for t in rules.tools
         )
         call = lark.rule(f'"call:" ({options}) {lark.tag(_CLOSER)}')
         return lark.repeat(call, lark.tag(self.opener), rules.max_calls)
@@ -69,21 +72,54 @@ class Gemma4(Dialect):
         return (Call(name, arguments), end + len(_CLOSER)) if whole else None
 
 
-def _shown(schema: Any, root: Schema, within: tuple[Any, ...]) -> Schema:
+@dataclass(frozen=True)
+class _Place:
+    """Where a value lies in a tool's schema."""
+
+    root: Schema
+    max_depth: int
+    within: tuple[Any, ...] = ()
+
+    def inside(self, schema: Any) -> "_Place | None":
+        """None if `schema` is not to be written out here."""
+        if schema in self.within or len(self.within) > self.max_depth:
+            return None
+        return replace(self, within=(*self.within, schema))
+
+
+def _top(root: Schema) -> _Place:
+    """Types that refer to each other multiply at each level, so fewer levels are written out."""
+    top = _Place(root, _MAX_DEPTH)
+    level = [(root, top)]
+    for depth in range(_MAX_DEPTH + 1):
+        below = (
+            (part, inner)
+            for schema, place in level
+            if (inner := place.inside(schema))
+            for branch in branches(schema, root)
+            for part in (*Parameters(branch, root).properties.values(), branch.get("items"))
+            if part
+        )
+        if len(level := list(islice(below, _MAX_WIDTH + 1))) > _MAX_WIDTH:
+            return _Place(root, max(depth - 1, 1))
+    return top
+
+
+def _shown(schema: Any, place: _Place) -> Schema:
     """The template would show nothing of a `$ref` or a union, so they are written out."""
-    if schema in within or len(within) > _MAX_DEPTH:
+    if not (inner := place.inside(schema)):
         return {"type": "object"}
-    options, within = branches(schema, root), (*within, schema)
+    options = branches(schema, place.root)
     real = [option for option in options if kind(option) != "null"] or options
     shown = {key: value for key, value in real[0].items() if key not in ("$defs", "definitions")}
     shown["type"] = "|".join(dict.fromkeys(kind(option) or "any" for option in real))
     if len(real) < len(options):
         shown["nullable"] = True
     if "items" in shown:
-        shown["items"] = _shown(shown["items"], root, within)
+        shown["items"] = _shown(shown["items"], inner)
     if kind(real[0]) == "object":
-        properties = Parameters(real[0] if within[1:] else schema, root).properties
-        shown["properties"] = {k: _shown(part, root, within) for k, part in properties.items()}
+        properties = Parameters(real[0] if place.within else schema, place.root).properties
+        shown["properties"] = {k: _shown(part, inner) for k, part in properties.items()}
     return shown
 
 
@@ -96,22 +132,22 @@ def _write(value: Any) -> str:
     return f"{_QUOTE}{value}{_QUOTE}" if isinstance(value, str) else dumps(value)
 
 
-def _object(lark: Lark, parameters: Parameters, within: tuple[Any, ...]) -> str:
+def _object(lark: Lark, parameters: Parameters, place: _Place) -> str:
     def member(key: str, schema: Any) -> str:
-        return lark.rule(f"{key} {_value(lark, schema, parameters.root, within)}")
+        return lark.rule(f"{key} {_value(lark, schema, place)}")
 
     members = lark.arguments(parameters, member, lambda name: f"{name}:", _ANY_KEY, ",")
     return lark.rule(f'"{{" {members} "}}"')
 
 
-def _value(lark: Lark, schema: Any, root: Schema, within: tuple[Any, ...]) -> str:
-    if schema in within or len(within) > _MAX_DEPTH:
+def _value(lark: Lark, schema: Any, place: _Place) -> str:
+    if not (inner := place.inside(schema)):
         return _anything(lark)
-    options = (_branch(lark, b, root, (*within, schema)) for b in branches(schema, root))
+    options = (_branch(lark, branch, inner) for branch in branches(schema, place.root))
     return lark.rule(" | ".join(dict.fromkeys(options)))
 
 
-def _branch(lark: Lark, branch: Schema, root: Schema, within: tuple[Any, ...]) -> str:
+def _branch(lark: Lark, branch: Schema, place: _Place) -> str:
     quote = lark.tag(_QUOTE)
     values = constants(branch)
     # The quote's spelling could not be read back, and a lone control token's could not be forced.
@@ -125,14 +161,12 @@ def _branch(lark: Lark, branch: Schema, root: Schema, within: tuple[Any, ...]) -
             return f"{quote} {lark.up_to(_QUOTE, raw_string(branch))}"
         case "array":
             items = None if "prefixItems" in branch else branch.get("items")
-            return lark.array(_value(lark, items, root, within), ",", branch)
+            return lark.array(_value(lark, items, place), ",", branch)
         case "object":
-            # Unlike a tool's, an object's empty list of properties leaves the names open.
-            named = {key: part for key, part in branch.items() if key != "properties" or part}
-            return _object(lark, Parameters(named, root), within)
+            return _object(lark, Parameters.of_value(branch, place.root), place)
         case None:
             return _anything(lark)
-    return lark.json_value(branch, root)
+    return lark.json_value(branch, place.root)
 
 
 def _anything(lark: Lark) -> str:
