@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -116,10 +117,8 @@ class _Handler(BaseHTTPRequestHandler):
             page = self.server.pages.get(self.path, Status(404, "404 page not found"))
             page = page(body) if callable(page) else page
             reply = page if isinstance(page, Status) else Status(200, page)
-        try:
+        with suppress(ConnectionError):
             self._send(reply)
-        except ConnectionError:
-            self.server.requests.append(("closed", None, None))
 
     do_GET = do_POST
 

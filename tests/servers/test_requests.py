@@ -198,6 +198,16 @@ def test_an_answer_is_constrained_only_once_the_model_has_made_no_call(mock, kin
 
 
 @pytest.mark.parametrize(
+    "city", [{"pattern": r"^\p{L}+$"}, {"$ref": "missing.json"}, {"items": [{"type": "string"}]}]
+)
+def test_an_answer_is_given_whatever_its_schema_holds(mock, city):
+    text = '{"city": ["Oslo"]}' if "items" in city else '{"city": "Oslo"}'
+    answer = AnswerFormat("json", {"properties": {"city": city}})
+    model = load_model(mock("vLLM", says(text), says(text)).url)
+    assert ask(model, answer=answer).reply.text == text
+
+
+@pytest.mark.parametrize(
     ("kind", "form", "fields"),
     [
         ("vLLM", "regex", {"structured_outputs": {"regex": "a"}}),

@@ -195,5 +195,5 @@ def _fits(text: str, answer: AnswerFormat) -> bool:
         return False
     try:  # With an empty registry, no reference is fetched.
         return Draft202012Validator(answer.source, registry=Registry()).is_valid(json.loads(text))
-    except (ValueError, RecursionError):
+    except Exception:  # No JSON, or a pattern, a reference or a draft that this cannot check.
         return False
