@@ -88,6 +88,8 @@ def main() -> None:
         done = kept(file)
         if left := [case for case in cases if case.id not in done]:
             if side == "peer":
+                if not (args.server and args.weights):
+                    parser.error("the peer needs --server and --weights")
                 ask_peer(left, file, args.server, args.weights)
             else:
                 ask_runtime(left, file, everything if side == "pool" else [])

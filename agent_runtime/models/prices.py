@@ -22,7 +22,9 @@ class Prices:
         for price in (self.input, self.output, self.cached_input or 0):
             if not isinstance(price, int | float) or not 0 <= price < math.inf:
                 raise ConfigError(f"A price must be a number, 0 or more, not {price!r}.")
-        if not all(isinstance(n, int) and isinstance(p, Prices) for n, p in self.above.items()):
+        if not isinstance(self.above, Mapping) or not all(
+            isinstance(n, int) and isinstance(p, Prices) for n, p in self.above.items()
+        ):
             raise ConfigError("above maps prompt lengths to Prices: {200_000: Prices(6, 22)}.")
 
     def cost(self, usage: Usage) -> float:
