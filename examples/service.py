@@ -2,6 +2,8 @@
 
 pip install fastapi
 SERVICE_TOKENS='{"a-long-secret": "customer-1"}' uvicorn examples.service:app
+curl -N localhost:8000/chats/first -H 'Authorization: Bearer a-long-secret' \\
+    -H 'Content-Type: application/json' -d '{"prompt": "Get the status of order 17."}'
 """
 
 import json
@@ -15,7 +17,7 @@ from fastapi import Body, Depends, FastAPI, HTTPException, Path
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from agent_runtime import Agent, AgentRuntimeError, Budget, Context
+from agent_runtime import Agent, AgentRuntimeError, Budget, ConfigError, Context
 
 MODEL = os.environ.get("AGENT_RUNTIME_MODEL", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
 ORDERS = {"customer-1": {17: "shipped"}, "customer-2": {18: "delayed"}}
@@ -30,7 +32,10 @@ agent = Agent(MODEL, [order_status], budget=Budget(tokens=20_000, seconds=120))
 
 
 @asynccontextmanager
-async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    app.state.users = json.loads(os.environ.get("SERVICE_TOKENS", "{}"))
+    if not app.state.users:
+        raise ConfigError('Set SERVICE_TOKENS to JSON such as {"a-long-secret": "customer-1"}.')
     async with agent:
         yield
 
@@ -39,7 +44,7 @@ app = FastAPI(lifespan=lifespan)
 
 
 def signed_in(given: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> str:
-    users: dict[str, str] = json.loads(os.environ["SERVICE_TOKENS"])
+    users: dict[str, str] = app.state.users
     for token, user in users.items():
         if secrets.compare_digest(token.encode(), given.credentials.encode()):
             return user
