@@ -132,8 +132,8 @@ def test_python_runs(code, localised, request, capsys):
 @pytest.mark.parametrize("text", cases(blocks("json")))
 def test_configurations_load_and_ours_serve(text, localised):
     entries = json.loads(localised(text))["mcpServers"]
-    if "command" in entries.get("agent-runtime", {}):
-        entries["agent-runtime"] |= {"command": "agent-runtime", "env": served_environment()}
+    if command := entries.get("agent-runtime", {}).get("command"):
+        entries["agent-runtime"] |= {"command": Path(command).name, "env": served_environment()}
     Path("mcp.json").write_text(json.dumps({"mcpServers": entries}))
     servers = {server.name: server for server in MCP.from_config("mcp.json", required=True)}
     assert servers.keys() == entries.keys()
