@@ -95,6 +95,7 @@ class Run:
         turn: Turn | None = None
 
         def record() -> None:
+            """However the turn ends, calls that started stay on record, so none is run again."""
             calls = executor.calls
             so_far = Reply("", tuple(Call(call.name, call.arguments) for call in calls))
             results = [Results(tuple(calls))] if calls else []
@@ -115,14 +116,12 @@ class Run:
             turn = await self._generate(listen, lambda: first_output is not None)
             timing = Timing(started, first_output or time.time(), time.time())
             turn = replace(turn, reply=replace(turn.reply, usage=turn.usage, timing=timing))
+            record()
             await executor.wait()
         except Exception:
             await executor.wait()
             raise
         finally:
-            # However the turn ends, calls that started stay on record, so none is run again.
-            if turn or executor.calls:
-                record()
             await executor.cancel()
         if "image" not in self.meter.model.takes and any(c.images for c in executor.calls):
             self.emit(Notice("This model cannot see the images that a tool returned."))
