@@ -114,14 +114,18 @@ class Dialect(ABC):
         if self._native:
             results = [{"role": "tool", "name": c.name, "content": c.report} for c in calls]
             return results + [{"role": "user", "content": note} for note in notes]
-        lines = "\n".join(f"{c.name}({_arguments(c)}): {c.report}" for c in calls)
+        alone = len(calls) == 1
+        lines = "\n".join(f"{c.name}({_arguments(c, alone)}): {c.report}" for c in calls)
         # Small models do what the last line says. Told that they may call again, they always do.
         unfinished = notes or Results(tuple(calls)).invite_a_call
         ask = [_CALL_NEXT if unfinished else _ANSWER_NEXT] * last
         return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes, *ask])}]
 
 
-def _arguments(call: Call) -> str:
-    """Enough of a call's arguments to tell it from its siblings."""
+def _arguments(call: Call, alone: bool) -> str:
+    """Enough of a call's arguments to tell it from its siblings.
+
+    Shown the start of its code again, a small model describes the code before it answers.
+    """
     values = (dumps(value) for value in call.arguments.values())
-    return ", ".join(value if len(value) <= 60 else f"{value[:60]}..." for value in values)
+    return ", ".join(v if len(v) <= 60 else f"{'' if alone else v[:60]}..." for v in values)
