@@ -26,6 +26,7 @@ def parse() -> argparse.Namespace:
     add("--jobs", nargs="+", choices=jobs.TITLES, default=list(jobs.TITLES))
     add("--sides", nargs="+", choices=SIDES, default=SIDES)
     add("--instances", type=int, default=3, help="of each job. With 0, it only reports")
+    add("--first", type=int, default=1, help="the first instance. 0 is for debugging")
     add("--limit", type=float, default=240, help="seconds for an instance")
     add("--again", action="store_true", help="also run what the file holds. The newest counts")
     add("--data", type=Path, help="a folder of BFCL files")
@@ -34,8 +35,8 @@ def parse() -> argparse.Namespace:
     add("--gguf", type=Path, help="the same model for it. Each file's name makes a side")
     add("--server-options", default=f"-fa on {DRAFTS}", help="default: %(default)s")
     args = parser.parse_args()
-    if args.instances < 0 or args.limit <= 0:
-        parser.error("--instances cannot be negative, and --limit must be positive.")
+    if min(args.instances, args.first) < 0 or args.limit <= 0:
+        parser.error("--instances and --first cannot be negative, and --limit must be positive.")
     if args.instances and "pydantic-ai" in args.sides and not (args.server and args.gguf):
         parser.error("The side pydantic-ai needs --server and --gguf.")
     return args
@@ -49,13 +50,13 @@ def label(side: str, args: argparse.Namespace) -> str:
 
 def run(args: argparse.Namespace) -> None:
     for job in args.jobs:  # Missing data or a missing sandbox must show before the long part.
-        if jobs.build(job, args.instances - 1, args.data).files:
+        if jobs.build(job, args.first + args.instances - 1, args.data).files:
             Sandbox()
     done = {} if args.again else report.read(args.results, args.model)
     with ExitStack() as stack:
         results = stack.enter_context(args.results.open("a", encoding="utf-8"))
         workers = {side: stack.enter_context(closing(Worker(side, args))) for side in args.sides}
-        for instance, job in product(range(args.instances), args.jobs):
+        for instance, job in product(range(args.first, args.first + args.instances), args.jobs):
             for side in rotated(args.sides, instance):
                 name = label(side, args)
                 if (job, instance, name) in done:

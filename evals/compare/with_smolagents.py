@@ -90,6 +90,8 @@ class _Speaker(smol.Model):
         # Calls and code copy from the prompt. Drafts for a chat's few words would be wasted.
         text = self._model.write(self.chat(), tools or None, lookup=not self._task.budget)
         if self._writes_code:
+            if text.startswith(("import ", "from ")):  # SmolLM2 often leaves out the fence.
+                text = f"```python\n{text}\n```"
             code = text if CODE_BLOCK.match(text) else f"```python\nfinal_answer({text!r})\n```"
             return smol.ChatMessage("assistant", code, raw=text)
         calls = read_calls(text) or [("final_answer", {"answer": text})]
