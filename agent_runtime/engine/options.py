@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
 from agent_runtime.errors import ConfigError
 
@@ -24,6 +25,8 @@ class EngineOptions:
     def __post_init__(self) -> None:
         if self.quantize not in ("auto", "int8", "int4", None):
             raise ConfigError(f"quantize is 'auto', 'int8', 'int4' or None, not {self.quantize!r}.")
+        if not isinstance(self.seed, Integral | None):
+            raise ConfigError(f"seed is a whole number or None, not {self.seed!r}.")
         least = {"temperature": 0, "cache_ram_bytes": 0, "cache_disk_bytes": 0, "max_queue": 1}
         least |= {"cache_bytes": 0} if self.cache_bytes is not None else {}
         times = {"first_token_seconds": 0.001, "between_tokens_seconds": 0.001}

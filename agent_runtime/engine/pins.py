@@ -41,12 +41,12 @@ class PinnedPage:
     index: int
 
     def read(self) -> bytes:
-        try:
-            with zipfile.ZipFile(self.file) as archive:
-                return archive.read(str(self.index))
-        except Exception:
-            self.file.unlink(missing_ok=True)  # So that pinning it again writes a sound one.
-            raise
+        with self.file.open("rb") as opened:  # A file that cannot be opened now may still be sound.
+            try:
+                return zipfile.ZipFile(opened).read(str(self.index))
+            except Exception:
+                self.file.unlink(missing_ok=True)  # So that pinning it again writes a sound one.
+                raise
 
 
 class PinStore:

@@ -24,6 +24,7 @@ from agent_runtime.models.server.quoting import Quoter
 from agent_runtime.models.server.reply import Incoming
 from agent_runtime.models.server.requests import GENERIC, Body, Requests
 from agent_runtime.portal import in_thread
+from agent_runtime.tools.schema import argument_fault
 
 log = logging.getLogger("agent_runtime")
 
@@ -188,12 +189,7 @@ def _context_limit(server: Server, stated: int | None) -> int:
 
 
 def _fits(text: str, answer: AnswerFormat) -> bool:
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
-
-    if answer.kind != "json":
-        return False
-    try:  # With an empty registry, no reference is fetched.
-        return Draft202012Validator(answer.source, registry=Registry()).is_valid(json.loads(text))
-    except Exception:  # No JSON, or a pattern, a reference or a draft that this cannot check.
+    try:
+        return answer.kind == "json" and not argument_fault(answer.source, json.loads(text))
+    except (ValueError, RecursionError):
         return False
