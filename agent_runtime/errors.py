@@ -52,3 +52,8 @@ class ConversationBusy(AgentRuntimeError):
         super().__init__(
             message or "This conversation is in use by another run. Wait for it to end."
         )
+
+
+def cause_of(error: BaseException) -> str:
+    """The start of a library's message, on one line, to quote in one of ours."""
+    return " ".join(str(error).split())[:200] or type(error).__name__

@@ -1,6 +1,7 @@
 """Assembles an engine from model folders and options."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,6 +18,9 @@ from agent_runtime.engine.runner import Runner
 from agent_runtime.engine.spill import Spill
 from agent_runtime.engine.stock import StockNetwork
 from agent_runtime.engine.tower import find_tower
+
+# A small model's attention is quicker over fewer, larger pages.
+_DRAFT_PAGE = 512
 
 
 def build_engine(
@@ -41,7 +45,8 @@ def build_engine(
 
     drafts = {}
     for path in set(draft_folders.values()):
-        network = load_network(path, probe, device, "auto").network
+        network = load_network(path, probe, device, "draft").network
+        network.page = replace(network.page, tokens=max(network.page.tokens, _DRAFT_PAGE))
         drafts[path] = runner(network, budget // 8, Spill(0, 0, exact=True))
     if device.type == "cpu":
         keep_freed_memory()

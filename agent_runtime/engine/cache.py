@@ -9,19 +9,13 @@ import torch
 
 from agent_runtime.engine.pages import Page, PageShape, Sequence
 from agent_runtime.engine.pins import Pin, PinnedPage
+from agent_runtime.engine.requests import common_prefix
 from agent_runtime.engine.spill import Spill, unpack
 
 # Shorter sequences are about as quick to compute again as to pack and fetch.
 _SPILL_FROM_PAGES = 4
 # Fetching a page is worth it only if it saves more tokens than this.
 _FETCH_TOKENS = 16
-
-
-def common_prefix(first: list[int], second: list[int]) -> int:
-    shorter = min(len(first), len(second))
-    if first[:shorter] == second[:shorter]:
-        return shorter
-    return next(i for i in range(shorter) if first[i] != second[i])
 
 
 @dataclass(frozen=True)

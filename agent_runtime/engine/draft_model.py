@@ -7,31 +7,42 @@ from agent_runtime.engine.odds import Guess
 from agent_runtime.engine.pages import Segment, State
 from agent_runtime.engine.runner import MAX_ROWS, Runner
 
+# Only a pass corrects the estimate of a pass's cost, so one that is too high must fade.
+_FADE = 0.995
+
 
 class DraftModel:
     """One request's place in a draft model."""
 
     def __init__(self, runner: Runner, prompt: list[int]) -> None:
-        self.runner = runner
+        self.runner, self._prompt = runner, prompt
         self._sequence = runner.cache.open(runner.cache.match(prompt))
         self._sequence.marks.clear()
         runner.cache.settle(self._sequence)
         self._verified: tuple[int, State] | None = None
         self._behind = False
+        self._missed = 0.0
 
-    def guess(self, verified: list[int], drafted: list[int], grammar: Grammar) -> Guess | None:
-        """None while it catches up on a long prompt, a chunk a pass, so that no stream stalls."""
-        sequence = self._sequence
-        if self._behind or len(verified) - sequence.length > MAX_ROWS:
-            if not self._behind:
-                self._read(verified[sequence.length : sequence.length + MAX_ROWS])
+    def guess(
+        self, output: list[int], drafted: list[int], grammar: Grammar, worth: float
+    ) -> Guess | None:
+        """None if it would cost more than `worth` seconds, or while the model catches up."""
+        costs, verified = self.runner.costs, self._prompt + output
+        if worth <= costs.fixed:
+            if not drafted:
+                costs.fixed *= _FADE
+            return None
+        unread = (verified + drafted)[self._sequence.length :]
+        # Nobody knows how long the turn will be. Catching up waits until going without guesses
+        # has cost as much, so a short turn never pays for reading its prompt twice.
+        self._missed += worth - costs.fixed
+        if self._behind or self._missed < len(unread) * costs.per_row:
+            return None
+        if len(unread) - len(drafted) > MAX_ROWS:  # A chunk a pass, so that no stream stalls.
+            self._read(unread[:MAX_ROWS], len(verified))
             self._behind = True
             return None
-        if self._verified is None:
-            logits = self._read(verified[sequence.length :])
-            self._verified = sequence.length, sequence.state
-        if drafted:
-            logits = self._read(drafted[sequence.length - len(verified) :])
+        logits = self._read(unread, len(verified))
         token = grammar.likeliest(logits)
         confidence = float(logits.softmax(0)[token])
         return Guess(token, (id(self.runner), int(confidence * 8)), confidence)
@@ -46,7 +57,11 @@ class DraftModel:
         self.forget_drafts()
         self.runner.cache.close(self._sequence)
 
-    def _read(self, tokens: list[int]) -> Tensor:
-        logits = self.runner.run([Segment(self._sequence, tokens, [len(tokens) - 1])])
-        self._sequence.commit(tokens)
+    def _read(self, tokens: list[int], verified: int) -> Tensor:
+        """The logits after `tokens`. Those past the first `verified` of the sequence are drafts."""
+        sequence = self._sequence
+        logits = self.runner.run([Segment(sequence, tokens, [len(tokens) - 1])])
+        if 0 < verified - sequence.length <= len(tokens):
+            self._verified = verified, sequence.state_after(verified - sequence.length)
+        sequence.commit(tokens)
         return logits[0]

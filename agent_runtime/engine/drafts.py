@@ -16,6 +16,8 @@ from agent_runtime.engine.runner import Runner
 _SAVING = 0.7
 # A draft model is asked only where the context's best guess is less likely than this.
 _SURE = 0.5
+# What its guess is then worth, as a share of one that is right.
+_MODEL_WORTH = 0.45
 
 
 @dataclass(frozen=True)
@@ -91,11 +93,12 @@ class Drafter:
         fenced = text.count(b"```") % 2
         runner = self._runners.get("code" if fenced or not grammar.may_end else "prose")
         position = len(self._prompt) + len(output) + len(drafted)
-        if not runner or runner.costs.fixed >= saving or position >= runner.network.context_limit:
+        if not runner or position >= runner.network.context_limit:
             return found
         if id(runner) not in self._models:
             self._models[id(runner)] = DraftModel(runner, self._prompt)
-        guess = self._models[id(runner)].guess(self._prompt + output, drafted, grammar)
+        worth = saving * _MODEL_WORTH
+        guess = self._models[id(runner)].guess(output, drafted, grammar, worth)
         return found if not guess or chance > self._chance(guess) else guess
 
     def _first_tokens(self, forecasts: Iterable[Forecast], grammar: Grammar) -> Iterator[Guess]:

@@ -12,7 +12,6 @@ import torch
 from llguidance import LLTokenizer
 
 from agent_runtime.engine import sight
-from agent_runtime.engine.cache import common_prefix
 from agent_runtime.engine.drafts import Drafter
 from agent_runtime.engine.grammar import Grammar, Sampler
 from agent_runtime.engine.job import Job
@@ -20,7 +19,7 @@ from agent_runtime.engine.memory import tokens_that_fit
 from agent_runtime.engine.odds import Odds
 from agent_runtime.engine.options import EngineOptions
 from agent_runtime.engine.pins import PinStore, renew
-from agent_runtime.engine.requests import Finished, Request, Update
+from agent_runtime.engine.requests import Finished, Request, Update, common_prefix
 from agent_runtime.engine.runner import Runner
 from agent_runtime.engine.scheduler import schedule
 from agent_runtime.engine.tower import Tower

@@ -14,6 +14,7 @@ from agent_runtime.errors import ConfigError
 
 Linear = Callable[[Tensor], Tensor]
 Part = Callable[[str], Tensor]
+_FEW_ROWS = 4
 
 
 class Kernel(Protocol):
@@ -40,10 +41,10 @@ class Kernel(Protocol):
 
 
 def candidates(device: torch.device, quantize: str | None) -> list[Kernel]:
-    """The kernels to try, best first."""
+    """The kernels to try, best first. "draft" is "auto" for a draft model."""
     half, full = Float("bf16", torch.bfloat16), Float("fp32", torch.float32)
     if device.type != "cpu":
-        if quantize not in ("auto", None):
+        if quantize not in ("auto", "draft", None):
             raise ConfigError(f"{quantize} runs on the CPU only. Use device='cpu', or 'auto'.")
         graphs = [Float("bf16-graphs", torch.bfloat16, graphs=True)] * (device.type == "cuda")
         return [*graphs, half, full]
@@ -52,6 +53,8 @@ def candidates(device: torch.device, quantize: str | None) -> list[Kernel]:
     plain: list[Kernel] = [half, full] if has_fast_bf16() else [full]
     dtype = plain[0].dtype
     int8: list[Kernel] = [Int8("int8", dtype, 127), Int8("int8-narrow", dtype, 63)]
+    if quantize == "draft" and dtype == torch.bfloat16:
+        int8.insert(0, DraftInt8("int8-draft", dtype, 127))
     return [Int4(dtype), *int8, *plain] if quantize == "int4" else [*int8, *plain]
 
 
@@ -130,12 +133,43 @@ class Int8:
 
         def linear(x: Tensor) -> Tensor:
             x = rotate(x)
-            peak = x.abs().amax(1, keepdim=True).clamp_(min=1e-12)
+            peak = _largest_magnitudes(x).clamp_(min=1e-12)
             # The cast truncates, so the extra half makes it round.
             steps = x.float().mul_(127 / peak.float()).add_(128.5).to(torch.uint8)
             return product(steps).mul_(peak)
 
         return linear
+
+
+def _largest_magnitudes(x: Tensor) -> Tensor:
+    """Without their sign bit, floats order as integers do, which compare three times as fast."""
+    whole = torch.int16 if x.itemsize == 2 else torch.int32
+    return (x.view(whole) & torch.iinfo(whole).max).amax(1, keepdim=True).view(x.dtype)
+
+
+@dataclass(frozen=True)
+class DraftInt8(Int8):
+    """For a draft model, whose small passes are mostly the cost of calling operators.
+
+    A second, unrotated copy of the weights takes a few rows of bf16 in one call, in place of 15.
+    """
+
+    def works(self) -> bool:
+        return hasattr(torch, "_weight_int8pack_mm") and super().works()
+
+    def encode(self, weight: Tensor) -> dict[str, Tensor]:
+        scale = (weight.abs().amax(1).clamp_(min=1e-12) / 126).to(self.dtype)
+        values = (weight.float() / scale[:, None]).round_().to(torch.int8)
+        return super().encode(weight) | {"plain": values, "plain_scale": scale}
+
+    def linear(self, part: Part, *, precise: bool = False) -> Linear:
+        many = super().linear(part, precise=precise)
+        # Copies, since the operator needs memory that is aligned.
+        values, scale = part("plain").clone(), part("plain_scale").clone()
+        if values.shape[1] % 16:
+            return many
+        few: Callable[..., Tensor] = torch._weight_int8pack_mm
+        return lambda x: few(x.contiguous(), values, scale) if len(x) <= _FEW_ROWS else many(x)
 
 
 def _int8_product(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Linear:

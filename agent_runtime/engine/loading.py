@@ -18,7 +18,7 @@ from agent_runtime.engine.kernels import Float, Kernel, candidates
 from agent_runtime.engine.network import Network
 from agent_runtime.engine.pages import Page, Segment, Sequence
 from agent_runtime.engine.stock import StockNetwork
-from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.errors import ConfigError, ModelError, cause_of
 from agent_runtime.home import state_dir
 
 log = logging.getLogger("agent_runtime")
@@ -66,7 +66,7 @@ def load_network(
             try:
                 loaded = checkpoint.from_store(kernel) or checkpoint.from_stock(kernel)
             except RuntimeError as error:
-                fault = f"failed ({str(error).splitlines()[0]})"
+                fault = f"failed ({cause_of(error)})"
             else:
                 if loaded.divergence <= kernel.tolerance:
                     return loaded

@@ -82,6 +82,10 @@ class Sequence:
     def fetching(self) -> bool:
         return any(page.fetching for page in self.pages)
 
+    def state_after(self, count: int) -> State:
+        """After that many tokens of the last pass."""
+        return {name: value for layer in self.pending for name, value in layer(count).items()}
+
     def commit(self, tokens: list[int]) -> None:
         """Keep `tokens`, the start of the last pass, and forget the rest of it."""
         start = self.length
@@ -90,9 +94,7 @@ class Sequence:
         self.length += len(tokens)
         if self.pending and tokens:
             for stop in sorted({m for m in self.marks if start < m < self.length} | {self.length}):
-                self.state = {
-                    k: v for layer in self.pending for k, v in layer(stop - start).items()
-                }
+                self.state = self.state_after(stop - start)
                 if stop in self.marks:
                     self.snapshot(stop)
         self.pending = []

@@ -30,6 +30,13 @@ class Picture:
         return self.rows * self.columns
 
 
+def common_prefix(first: list[int], second: list[int]) -> int:
+    shorter = min(len(first), len(second))
+    if first[:shorter] == second[:shorter]:
+        return shorter
+    return next(i for i in range(shorter) if first[i] != second[i])
+
+
 def text_of(tokens: list[int]) -> list[int]:
     """Those that are in the vocabulary."""
     return [token for token in tokens if token >= 0]

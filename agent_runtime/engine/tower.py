@@ -12,7 +12,7 @@ from torch import Tensor
 
 from agent_runtime.engine.network import Network
 from agent_runtime.engine.requests import Picture
-from agent_runtime.errors import ModelError
+from agent_runtime.errors import ModelError, cause_of
 
 log = logging.getLogger("agent_runtime")
 
@@ -63,7 +63,7 @@ class Tower:
                         state[name.removeprefix(_PREFIX)] = source.get_tensor(name).to(self._dtype)
             module.load_state_dict(state, assign=True)
         except (OSError, RuntimeError, SafetensorError) as error:
-            cause = " ".join(str(error).split())[:200]
+            cause = cause_of(error)
             raise ModelError(
                 f"Cannot load the vision tower in {self.folder} ({cause}). Download it again."
             ) from None

@@ -5,16 +5,17 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from agent_runtime.errors import ModelError
+from agent_runtime.errors import ModelError, cause_of
 
 log = logging.getLogger("agent_runtime")
 
 _FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+_DRAFT_MODELS = {"HuggingFaceTB/SmolLM2-1.7B-Instruct": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
 
 def find_model(name: str, *, weights: bool = True) -> Path:
     """The folder `name`, or the hub's model of that id. One that is cached needs no network."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import snapshot_download
 
     folder = Path(name).expanduser()
     if not folder.exists():
@@ -22,16 +23,15 @@ def find_model(name: str, *, weights: bool = True) -> Path:
             raise ModelError(
                 f"There is no model folder {name}. Give a folder or a Hugging Face id."
             )
-        with suppress(ValueError):  # A malformed id gets its message below.
-            if isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
-                folder = Path(cached).parent
-        if _missing(folder, weights):
+        if cached := cached_model(name, weights=weights):
+            folder = cached
+        else:
             log.info("Downloading %s", name)
             files = _FILES + ["model*.safetensors"] * weights
             try:
                 folder = Path(str(snapshot_download(name, allow_patterns=files)))
             except Exception as error:
-                cause = str(error.__cause__ or error).strip().split("\n")[0][:160]
+                cause = cause_of(error.__cause__ or error)
                 raise ModelError(
                     f"Cannot download the model {name} ({cause}). Check the name and the network, "
                     "run `hf auth login` if it is gated, or give the path of a model folder."
@@ -42,6 +42,28 @@ def find_model(name: str, *, weights: bool = True) -> Path:
             "transformers format, with safetensors weights."
         )
     return folder
+
+
+def cached_model(name: str, *, weights: bool = True) -> Path | None:
+    """The folder of a hub's model, if all of it has been downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # A malformed id.
+        config = try_to_load_from_cache(name, "config.json")
+        if isinstance(config, str) and not _missing(Path(config).parent, weights):
+            return Path(config).parent
+    return None
+
+
+def find_draft_model(name: str, *, download: bool) -> Path | None:
+    """A smaller model that is known to speed `name` up on a CPU, if it can be had."""
+    if not (draft := _DRAFT_MODELS.get(name)):
+        return None
+    with suppress(ModelError):
+        if found := find_model(draft) if download else cached_model(draft):
+            return found
+    log.info("For faster prose and code, get the draft model: hf download %s", draft)
+    return None
 
 
 def _missing(folder: Path, weights: bool) -> str | None:

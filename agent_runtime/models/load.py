@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from agent_runtime.engine.options import EngineOptions
-from agent_runtime.errors import AgentRuntimeError, ConfigError, ModelError
+from agent_runtime.errors import AgentRuntimeError, ConfigError, ModelError, cause_of
 from agent_runtime.messages import ToolSpec
-from agent_runtime.models.hub import find_model
+from agent_runtime.models.hub import cached_model, find_draft_model, find_model
 from agent_runtime.models.server.options import ServerOptions, SharedOptions
 from agent_runtime.portal import apart
 from agent_runtime.quiet import quiet
@@ -26,6 +26,7 @@ Name = str | os.PathLike[str]
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_KINDS = ("code", "prose")
 _PROBE = (
     "Oslo is the capital of Norway, and Lima is the capital of Peru. In January, Lima is much "
     'warmer than Oslo. As JSON: {"city": "Lima", "celsius": 24}\ndef warmer(a, b):\n    return a'
@@ -39,7 +40,7 @@ class _Named:
 
 @dataclass(frozen=True, kw_only=True)
 class _LocalOptions(EngineOptions, SharedOptions):
-    draft_model: Name | Mapping[str, Name] | None = None
+    draft_model: Name | Mapping[str, Name] | Literal[False] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,19 +118,31 @@ def _chosen(name: Name | None) -> str:
 def _load_local(name: str, options: _Options) -> "LocalModel":
     drafts = options.draft_model
     if not isinstance(drafts, Mapping):
-        drafts = dict.fromkeys(("code", "prose"), drafts) if drafts else {}
-    if not drafts.keys() <= {"code", "prose"}:
+        drafts = dict.fromkeys(_KINDS, drafts) if drafts else {}
+    if not drafts.keys() <= {*_KINDS}:
         raise ConfigError("draft_model is a name, or a dict with the keys 'code' and 'prose'.")
+    is_new = not (cached_model(name) or Path(name).exists())
     folder = find_model(name)
     draft_folders = {kind: find_model(os.fspath(draft)) for kind, draft in drafts.items()}
+    # A model that is cached needs no network, so its draft model is downloaded only along with it.
+    if _wants_a_draft_model(options) and (found := find_draft_model(name, download=is_new)):
+        draft_folders = dict.fromkeys(_KINDS, found)
     log.info("Loading %s", name)
     try:
         return apart(lambda: _load(name, folder, draft_folders, options))
     except AgentRuntimeError:
         raise
     except Exception as error:
-        cause = str(error).strip().split("\n")[0][:300]
+        cause = cause_of(error)
         raise ModelError(f"Cannot load {name}: {cause} Check that its files are whole.") from error
+
+
+def _wants_a_draft_model(options: _Options) -> bool:
+    from agent_runtime.engine.loading import pick_device
+
+    # int4 is for saving memory, and no GPU has been measured.
+    usual = options.draft_model is None and options.drafts and options.quantize != "int4"
+    return usual and pick_device(options.device).type == "cpu"
 
 
 def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -> "LocalModel":

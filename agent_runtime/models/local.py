@@ -1,13 +1,11 @@
 """A model that runs in this process, on the embedded engine."""
 
-import asyncio
 from contextlib import aclosing
 from dataclasses import replace
 
-from agent_runtime.engine.cache import common_prefix
 from agent_runtime.engine.engine import Engine
 from agent_runtime.engine.grammar import ANY_TEXT
-from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request
+from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request, common_prefix
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Prefill
 from agent_runtime.messages import (
@@ -32,6 +30,7 @@ from agent_runtime.models.reader import Reader
 from agent_runtime.models.transcript import Encoded, Transcript
 from agent_runtime.models.turn_grammar import turn_grammar
 from agent_runtime.models.vocabulary import Vocabulary
+from agent_runtime.portal import in_thread
 
 
 class LocalModel:
@@ -101,7 +100,7 @@ class LocalModel:
     async def _encode(self, prompt: Prompt) -> Encoded:
         # Decoding a photo would stall the event loop.
         if self.takes and any(map(media_of, prompt.messages)):
-            return await asyncio.to_thread(self._transcript.encode, prompt)
+            return await in_thread(lambda: self._transcript.encode(prompt))
         return self._transcript.encode(prompt)
 
     async def _generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> tuple[Turn, bool]:
@@ -159,4 +158,5 @@ class LocalModel:
 
 
 def _request(prompt: Prompt) -> str:
-    return next((m.text for m in reversed(prompt.messages) if isinstance(m, User)), "")
+    asked = (m for m in reversed(prompt.messages) if isinstance(m, User) and not m.from_runtime)
+    return next((message.text for message in asked), "")

@@ -10,8 +10,7 @@ from weakref import WeakKeyDictionary
 
 import jinja2
 
-from agent_runtime.engine.cache import common_prefix
-from agent_runtime.engine.requests import Picture, text_of
+from agent_runtime.engine.requests import Picture, common_prefix, text_of
 from agent_runtime.errors import ConfigError, ModelError
 from agent_runtime.messages import (
     Image,

@@ -52,7 +52,7 @@ def start(args: Namespace) -> None:
 
 
 def draft_model(args: Namespace) -> None:
-    models = {"none": load_model(MODEL), DRAFT: load_model(MODEL, draft_model=DRAFT)}
+    models = {name: load_model(MODEL, draft_model=name) for name in (False, DRAFT)}
     asks = {"prose": f"Write an essay on {TOPICS[0]}.", "code": "Write an LRU cache in Python."}
     for kind, ask in asks.items():
         for name, model in models.items():
@@ -61,7 +61,7 @@ def draft_model(args: Namespace) -> None:
             )
             seconds, done = timed(asyncio.run, turn)
             print(
-                f"| {kind} | {name} | {seconds:.1f} s "
+                f"| {kind} | {name or 'none'} | {seconds:.1f} s "
                 f"| {done.usage.output_tokens} tokens | {done.usage.forward_passes} passes |"
             )
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from agent_runtime.engine import drafts as drafts_module
-from agent_runtime.engine.requests import Decoded, Request
+from agent_runtime.engine.requests import Decoded, Forecast, Request
 from agent_runtime.errors import ContextOverflow, ModelError
 from tests.engine.support import (
     LETTERS,
@@ -20,10 +20,15 @@ from tests.engine.support import (
 PROMPT = list(b"abc dab cab bad dad abba cad " * 3)
 
 
+def priced(runner, fixed, per_row):
+    runner.costs.observe = lambda rows, seconds: None
+    runner.costs.fixed, runner.costs.per_row = fixed, per_row
+    return runner
+
+
 def eager(engine):
     """Make rows look free, so that every guess is tried however fast this machine is."""
-    engine.runner.costs.observe = lambda rows, seconds: None
-    engine.runner.costs.fixed, engine.runner.costs.per_row = 0.1, 1e-6
+    priced(engine.runner, 0.1, 1e-6)
     return engine
 
 
@@ -88,7 +93,7 @@ def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar, mo
 
     def run(models):
         for runner in models.values():
-            runner.costs.observe, runner.costs.fixed = lambda *_: None, 1e-6
+            priced(runner, 1e-6, 1e-6)
         engine = eager(engine_of(stock, draft_models=models))
         forward, end = engine.runner.run, torch.tensor(256)  # Or the text may end at once.
         engine.runner.run = lambda segments: forward(segments).index_fill(1, end, -1e9)
@@ -98,6 +103,45 @@ def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar, mo
     plain, helped, unhelped = run({}), run({kind: runner_of(stock)}), run({other: runner_of(stock)})
     assert plain.tokens == helped.tokens == unhelped.tokens
     assert helped.finished.passes < 30 < unhelped.finished.passes
+
+
+@pytest.mark.parametrize(
+    ("fixed", "per_row", "tokens", "used"),
+    [(0.001, 0.005, 8, False), (0.001, 0.005, 60, True), (0.035, 1e-6, 8, False)],
+    ids=["a short turn", "a long turn", "a slow model"],
+)
+def test_a_draft_model_runs_only_where_it_pays(llama, fixed, per_row, tokens, used, monkeypatch):
+    monkeypatch.setattr(drafts_module, "look_up", lambda *args, **kwargs: ())
+    draft = priced(runner_of(llama), fixed, per_row)
+    generate(eager(engine_of(llama, draft_models={"code": draft})), PROMPT, tokens)
+    assert bool(draft.cache.resident_bytes) == used
+
+
+def test_a_draft_model_that_once_looked_slow_is_tried_again(llama, monkeypatch):
+    monkeypatch.setattr(drafts_module, "look_up", lambda *args, **kwargs: ())
+    draft = priced(runner_of(llama), 0.035, 1e-6)
+    generate(eager(engine_of(llama, draft_models={"code": draft})), PROMPT, 60)
+    assert draft.cache.resident_bytes
+
+
+def test_a_draft_model_mixed_with_lookups_guesses_as_the_model_does(stock, monkeypatch):
+    """It is the same model, so a wrong guess shows that it kept some of a refused draft."""
+    verdicts, note = [], drafts_module.Drafter.note
+
+    def noting(drafter, step, right):
+        verdicts.append((step.guess.kind[0] == id(draft), right))
+        note(drafter, step, right)
+
+    monkeypatch.setattr(drafts_module.Drafter, "note", noting)
+    monkeypatch.setattr(drafts_module.Drafter, "_chance", lambda *_: 0.9)
+    monkeypatch.setattr(
+        drafts_module,
+        "look_up",
+        lambda _, text, rivalled: [Forecast(b"a", "", 1)] * (len(text) % 3 == 0),
+    )
+    draft = priced(runner_of(stock), 1e-6, 1e-6)
+    generate(eager(engine_of(stock, draft_models={"code": draft})), PROMPT, 60)
+    assert {(True, True), (False, False)} <= set(verdicts) and (True, False) not in verdicts
 
 
 def test_concurrent_requests_share_passes_and_get_their_own_outputs(stock):

@@ -12,7 +12,8 @@ from tests.engine.support import VOCABULARY
 from tests.real_parts import random_model
 
 CPU, PROBE = torch.device("cpu"), list(range(40))
-WORKING = [kernel for kernel in kernels.candidates(CPU, "int4") if kernel.works()]
+ALL = dict.fromkeys(kernels.candidates(CPU, "int4") + kernels.candidates(CPU, "draft"))
+WORKING = [kernel for kernel in ALL if kernel.works()]
 has_int8 = pytest.mark.skipif(not any(k.name == "int8" for k in WORKING), reason="needs VNNI")
 
 
@@ -27,7 +28,9 @@ def kernel_for(folder, quantize="auto"):
 
 
 @pytest.mark.parametrize("kernel", WORKING, ids=lambda kernel: kernel.name)
-@pytest.mark.parametrize("shape", [(1, 64, 64), (7, 96, 1040), (70, 576, 257)])
+@pytest.mark.parametrize(
+    "shape", [(1, 64, 64), (3, 576, 257), (7, 96, 1040), (70, 576, 257)]
+)
 def test_products_are_close_despite_outliers(kernel, shape):
     torch.manual_seed(0)
     x, weight = torch.randn(shape[:2]), torch.randn(shape[2], shape[1])
