@@ -3,6 +3,7 @@
 import asyncio
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from agent_runtime.cli import setup
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import ConfigError
-from agent_runtime.evals.atlas.judge import Judge, measure
+from agent_runtime.evals.atlas.judge import Judge, measure, spot_check
 from agent_runtime.evals.atlas.record import output_folder, save
 from agent_runtime.evals.atlas.run import PASS_MARKS, Runner, Trial
 from agent_runtime.evals.atlas.suite import suite_servers, task_file
@@ -19,24 +20,22 @@ from agent_runtime.models.model import Model
 from agent_runtime.tools.mcp import MCP
 
 Loader = Callable[[], Model]
-_TASKS_TO_CHECK = 12
-_LEAST_AGREEMENT = 0.9
 
 
 def main(args: Namespace, terminal: Terminal) -> int:
-    tasks = load_tasks(task_file(Path(args.path)))[: args.limit]
+    tasks = load_tasks(task_file(Path(args.path)))
     model = cache(lambda: setup.model_from(args))
     own_judge = args.judge or args.judge_served_name
     key = "AGENT_RUNTIME_JUDGE_API_KEY" if args.judge else setup.API_KEY
     judge = cache(lambda: setup.model_from(_judge_flags(args), key)) if own_judge else model
     if args.check_judge:
-        report = _check_judge(tasks, judge)
-        rows = _judge_rows(report)
+        report = _check_judge(tasks[: args.limit], judge)
+        rows, scored = _judge_rows(report), True
     else:
         report = _evaluate(args, terminal, tasks, model, judge)
-        rows = _task_rows(report)
+        rows, scored = _task_rows(report), report["of_scored_tasks"] is not None
     terminal.report(report, rows)
-    return int(report.get("could_not_run") == len(tasks))
+    return int(not scored)
 
 
 def _judge_flags(args: Namespace) -> Namespace:
@@ -55,11 +54,13 @@ def _check_judge(tasks: Sequence[Task], judge: Loader) -> dict[str, Any]:
 def _evaluate(
     args: Namespace, terminal: Terminal, tasks: Sequence[Task], model: Loader, judge: Loader
 ) -> dict[str, Any]:
-    trials = {task.name: Trial(task.name, "Interrupted.") for task in tasks}
+    chosen = tasks[: args.limit]  # The judge's check is not cut, or it could pass by chance.
+    trials = {task.name: Trial(task.name, "Interrupted.") for task in chosen}
 
     def keep(trial: Trial) -> None:
         trials[trial.task] = trial
-        terminal.note(f"{trial.task}: {trial.error or f'coverage {trial.coverage:.2f}'}")
+        score = "not scored" if trial.coverage is None else f"coverage {trial.coverage:.2f}"
+        terminal.note(f"{trial.task}: {trial.error or score}")
 
     with suite_servers(Path(args.path)) as servers:
         runner = _runner(args, servers, model, judge)
@@ -67,30 +68,17 @@ def _evaluate(
         with runner.agent, runner.judge:
             configuration = vars(args) | {"model": model().name, "judge": judge().name}
             del configuration["module"]
-            about = _spot_check(runner.judge, tasks, terminal) | {"configuration": configuration}
+            terminal.note("Checking the judge")
+            fit, about = asyncio.run(spot_check(runner.judge, tasks))
+            about["configuration"] = configuration
+            if "warning" in about:
+                terminal.note(about["warning"], "yellow")
             try:
-                asyncio.run(runner.run_all(tasks, args.concurrency, keep))
+                asyncio.run(replace(runner, judging=fit).run_all(chosen, args.concurrency, keep))
             finally:
                 report = save(folder, [*trials.values()], about, runner.agent.instructions)
                 terminal.note(f"The report is {folder / 'report.html'}")
     return report
-
-
-def _spot_check(judge: Judge, tasks: Sequence[Task], terminal: Terminal) -> dict[str, Any]:
-    """A small judge may pass every answer, and the score alone would not show it."""
-    known = [task for task in tasks if task.known_answers][:_TASKS_TO_CHECK]
-    if not known:
-        return {"judge_agreement": None}
-    terminal.note("Checking the judge on known answers")
-    agreement = asyncio.run(measure(judge, known))["agreement"]
-    if agreement >= _LEAST_AGREEMENT:
-        return {"judge_agreement": agreement}
-    warning = (
-        f"The judge is right on only {agreement:.0%} of claims with known answers, "
-        "so these scores are not reliable. Give a stronger model to --judge."
-    )
-    terminal.note(warning, "yellow")
-    return {"judge_agreement": agreement, "warning": warning}
 
 
 def _runner(args: Namespace, servers: list[MCP], model: Loader, judge: Loader) -> Runner:
@@ -106,13 +94,20 @@ def _runner(args: Namespace, servers: list[MCP], model: Loader, judge: Loader) -
 def _task_rows(report: dict[str, Any]) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = [("Task", "Coverage", "Outcome")]
     for trial in report["trials"]:
-        coverage = "-" if trial["error"] else f"{trial['coverage']:.1%}"
-        rows.append((trial["task"], coverage, trial["error"] or trial["stop_reason"]))
-    passes = (f"{report[f'pass_rate_{mark}']:.1%} pass at {mark}" for mark in PASS_MARKS)
-    outcome = f"{', '.join(passes)}, {report['could_not_run']} could not run"
+        outcome = trial["error"] or trial["stop_reason"]
+        rows.append((trial["task"], _percent(trial["coverage"]), outcome))
+    if report["coverage"] is None:
+        outcome = "Not scored, as the judge failed its check"
+    else:
+        outcome = ", ".join(f"{report[f'pass_rate_{m}']:.1%} pass at {m}" for m in PASS_MARKS)
+    outcome += f", {report['could_not_run']} could not run"
     if report["judge_agreement"] is not None:
         outcome += f"; judge agreement {report['judge_agreement']:.0%}"
-    return [*rows, (f"All {report['tasks']}", f"{report['coverage']:.1%}", outcome)]
+    return [*rows, (f"All {report['tasks']}", _percent(report["coverage"]), outcome)]
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _judge_rows(report: dict[str, Any]) -> list[tuple[object, ...]]:

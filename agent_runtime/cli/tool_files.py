@@ -52,7 +52,9 @@ def _load_file(file: Path) -> list[Any]:
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
         ]
         place = f"{file}, line {lines[-1]}" if lines else file
-        raise ConfigError(f"Cannot load {place}: {type(error).__name__}: {error}") from None
+        misread = not lines and any(sign in str(error) for sign in ("null bytes", "can't decode"))
+        hint = ". Save it as UTF-8." * misread
+        raise ConfigError(f"Cannot load {place}: {type(error).__name__}: {error}{hint}") from None
     defined = [s.get_name() for s in symbols if s.is_assigned() and not s.is_imported()]
     values = [vars(module).get(public) for public in defined if not public.startswith("_")]
     return [

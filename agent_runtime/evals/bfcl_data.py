@@ -38,13 +38,13 @@ class _Message(BaseModel):
     content: str
 
 
-class _Question(BaseModel):
+class _Question(BaseModel, coerce_numbers_to_str=True):
     id: str
     question: list[list[_Message]] = Field(min_length=1)
     function: list[dict[str, Any]]
 
 
-class _Answers(BaseModel):
+class _Answers(BaseModel, coerce_numbers_to_str=True):
     id: str
     ground_truth: list[Annotated[Answer, Field(min_length=1, max_length=1)]]
 

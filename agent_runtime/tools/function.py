@@ -12,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from agent_runtime.errors import ToolDefinitionError, ToolError
 from agent_runtime.tools.schema import inline_references
+from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool, current_call
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,6 +76,8 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
         raise ToolDefinitionError(
             f"{function!r} is not a tool. Pass a typed function, a Tool, an MCP or a Sandbox."
         )
+    if isinstance(function, type) and issubclass(function, ToolSource):
+        raise ToolDefinitionError(f"Write {function.__name__}(...) in tools, not the class itself.")
     inner, bound, options = _unwrap(function)
     name = options.pop("name", None) or getattr(inner, "__name__", type(inner).__name__)
     doc = docstring_parser.parse(inspect.getdoc(inner) or "")

@@ -218,11 +218,18 @@ def test_a_judge_that_agrees_with_everything_is_found_out(command):
     assert {mistake["expected"] for mistake in report["mistakes"]} == {0}
 
 
-def test_a_score_from_a_poor_judge_carries_a_warning(command, suite):
-    model = ScriptedModel(["?", "?", *verdicts("no"), "Hm.", *verdicts("yes")])
-    _, report = command(*suite(row(GTFA="One.", WRONG_ANSWER="Two.")), "--json", model=model)
-    assert (report["coverage"], report["judge_agreement"]) == (1, 0.5)
-    assert "not reliable" in Path(report["folder"], "report.html").read_text()
+def test_a_judge_that_fails_its_check_gives_no_score(command, suite):
+    tasks = *suite(row(), row("u", GTFA="One.", WRONG_ANSWER="Two.")), "--limit", 1
+    turns = ["?", "?", *verdicts("no"), "Hm."]
+    status, report = command(*tasks, "--json", model=ScriptedModel(turns))
+    assert (status, report["judge_agreement"], report["could_not_run"]) == (1, 0.5, 0)
+    assert {report[key] for key in ("coverage", "pass_rate_0.5", "of_scored_tasks")} == {None}
+    [trial] = report["trials"]
+    assert (trial["answer"], trial["claims"]) == ("Hm.", [{"claim": "One.", "score": None}])
+    page = Path(report["folder"], "report.html").read_text()
+    assert "none is scored" in page and "coverage" not in page
+    _, table = command(*tasks, model=ScriptedModel(turns))
+    assert "Not scored" in table and table.count("%") == 1
 
 
 @pytest.mark.parametrize("known", [{}, {"GTFA": "One."}])

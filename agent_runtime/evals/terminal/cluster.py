@@ -70,7 +70,7 @@ def _connect(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise ConfigError("--ray needs Ray: pip install 'agent-runtime[ray]'.") from None
+        raise ConfigError("--ray needs Ray: pip install ray.") from None
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
