@@ -200,3 +200,8 @@ class Prompt:
     def all_tools(self) -> list[ToolSpec]:
         later = (tool for m in self.messages if not isinstance(m, Reply) for tool in m.tools)
         return [*self.tools, *later]
+
+
+def encodable(text: str) -> str:
+    """JSON and file names can carry half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

@@ -1,11 +1,13 @@
 """What an agent must start and stop: its tools' sources, its model and its runs."""
 
 import asyncio
+import inspect
 import os
 import weakref
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.load import Name, load_model
@@ -20,9 +22,10 @@ class Resources:
     """Opens on first use. Its state lives on the services loop, so any loop may use it."""
 
     def __init__(self, model: ModelSource, catalogue: Catalogue) -> None:
-        if not (callable(model) or isinstance(model, Model | str | os.PathLike | None)):
+        if not (isinstance(model, Model | str | os.PathLike | None) or _is_a_factory(model)):
             raise ConfigError(
-                f"model is a name, a folder or what load_model returns, not {model!r}."
+                f"model is a name, a folder or what load_model returns, not {model!r}. "
+                "Tools go in tools=[...]."
             )
         self._given, self._catalogue = model, catalogue
         self._model: Model | None = None
@@ -91,6 +94,14 @@ class Resources:
             self._model = None
             if self._when_forgotten and self._when_forgotten.detach():
                 await self._catalogue.close()
+
+
+def _is_a_factory(model: Any) -> bool:
+    try:
+        inspect.signature(model).bind()
+    except TypeError:
+        return False
+    return True
 
 
 def _close_soon(catalogue: Catalogue) -> None:

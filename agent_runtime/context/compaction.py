@@ -12,6 +12,8 @@ from agent_runtime.tools.offer import Offer
 
 # Well under the budget, as each compaction makes the model read its prompt again.
 _TARGET_SHARE = 0.5
+# Once a summary must be written anyway, earlier requests go down to this, to put off the next.
+_SUMMARISED_SHARE = 0.3
 _OLD_RESULT_CHARACTERS = 160
 _OLD_FILE_CHARACTERS = 1200
 
@@ -49,15 +51,20 @@ class Compaction:
 
     def cut(self, summary_tokens: int) -> int:
         """The earliest cut that leaves room to grow. It never parts calls from their results."""
-        cuts = [n for n in range(self._start + 1) if self._begins_a_request(n)] + self._steps
+        requests = [n for n in range(self._start + 1) if self._begins_a_request(n)]
         coming = 0 if self._view.recap else summary_tokens
 
-        def is_roomy(cut: int) -> bool:
-            kept = self._kept(cut)
-            size = self._size(self._tools(kept), kept) + coming * bool(cut)
-            return size <= self._budget * _TARGET_SHARE
+        def earliest(cuts: list[int], share: float) -> int:
+            def is_roomy(cut: int) -> bool:
+                kept = self._kept(cut)
+                size = self._size(self._tools(kept), kept) + coming * bool(cut)
+                return size <= self._budget * share
 
-        cut = cuts[min(bisect_left(cuts, True, key=is_roomy), len(cuts) - 1)]
+            return cuts[min(bisect_left(cuts, True, key=is_roomy), len(cuts) - 1)]
+
+        cut = earliest(requests + self._steps, _TARGET_SHARE)
+        if cut and (later := [n for n in requests[:-1] if n >= cut]):
+            cut = earliest(later, _SUMMARISED_SHARE)
         stepped = self._entries[-1] is not self._head[-1]
         if stepped and self._budget < self._size(self._wanted, self._bones(cut)) + coming:
             return len(self._entries)  # Even the bare bones of the last step do not fit.

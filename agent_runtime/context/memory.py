@@ -13,9 +13,9 @@ import numpy as np
 from agent_runtime.context.clipping import source_name
 from agent_runtime.context.haystack import Haystack, Match, around, sentence_at
 from agent_runtime.errors import ModelError
-from agent_runtime.messages import Message, Reply, Results, User
+from agent_runtime.messages import Message, Reply, Results, User, encodable
 from agent_runtime.tools.embeddings import Embedder, EmbedderSource, Floats, load_embedder
-from agent_runtime.tools.search_text import clip, encodable
+from agent_runtime.tools.search_text import clip
 
 log = logging.getLogger("agent_runtime")
 

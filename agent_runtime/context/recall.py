@@ -13,6 +13,7 @@ from agent_runtime.context.memory import LIKELY, Passage, Source, disarmed, head
 from agent_runtime.context.view import View, texts
 from agent_runtime.errors import ToolError
 from agent_runtime.tools.embeddings import EmbedderSource
+from agent_runtime.tools.offer import RECALL_NAME
 from agent_runtime.tools.search_text import clip
 from agent_runtime.tools.tool import Tool
 
@@ -149,7 +150,7 @@ def _source(passage: Passage) -> int:
 
 
 RECALL = Tool(
-    "recall",
+    RECALL_NAME,
     "Search earlier messages, results and attachments that are not shown in full.",
     {
         "type": "object",

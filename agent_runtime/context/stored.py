@@ -19,9 +19,8 @@ from agent_runtime.context import records
 from agent_runtime.context.conversation import Conversation, State
 from agent_runtime.context.database import Database
 from agent_runtime.errors import ConversationBusy, StoreError
-from agent_runtime.messages import Call, Message, Results, User
+from agent_runtime.messages import Call, Message, Results, User, encodable
 from agent_runtime.portal import to_its_end
-from agent_runtime.tools.search_text import encodable
 
 _STATE = TypeAdapter(State)
 

@@ -10,6 +10,7 @@ from llguidance import LLTokenizer
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 from agent_runtime.errors import ModelError
+from agent_runtime.messages import encodable
 from agent_runtime.models.dialects.dialect import Chat
 from agent_runtime.models.dialects.strings import each_string
 
@@ -60,7 +61,7 @@ class Vocabulary:
         return each_string(value, lambda text: self._spelled.sub(rf"\1{_BREAK}", text))
 
     def encode(self, text: str) -> list[int]:
-        sound = text.encode(errors="replace").decode()  # Lone surrogates cannot be tokenised.
+        sound = encodable(text)
         tokens: list[int] = self._tokenizer.encode(sound, add_special_tokens=False).ids
         return tokens
 

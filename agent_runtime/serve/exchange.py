@@ -17,10 +17,9 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agent_runtime import events
 from agent_runtime.errors import AgentRuntimeError
-from agent_runtime.messages import Call
+from agent_runtime.messages import Call, encodable
 from agent_runtime.serve import limits
 from agent_runtime.serve.client import STOPPING
-from agent_runtime.serve.results import encodable
 
 Context = ServerRequestContext[Any, Any]
 Answer = types.CallToolResult | types.InputRequiredResult

@@ -10,7 +10,7 @@ import mcp_types as types
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import to_jsonable
 from agent_runtime.files import Files
-from agent_runtime.messages import Call, Listing, Result
+from agent_runtime.messages import Call, Listing, Result, encodable
 from agent_runtime.tools.executor import WAITING
 
 _CANNOT_ASK = (
@@ -47,11 +47,6 @@ def of_run(result: Result, files: Sequence[Files], notice: str | None) -> types.
 def of_error(error: AgentRuntimeError, calls: Sequence[Call] = ()) -> types.CallToolResult:
     text = f"{error}{_made(getattr(error, 'calls', calls))}"
     return types.CallToolResult(content=[types.TextContent(text=encodable(text))], is_error=True)
-
-
-def encodable(text: str) -> str:
-    """Half of a surrogate pair, as in a file's name, cannot be written as UTF-8."""
-    return text.encode(errors="replace").decode()
 
 
 def _result(

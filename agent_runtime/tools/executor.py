@@ -66,6 +66,7 @@ class Executor:
         self._emit = lambda _: None  # A call that ignores its cancellation ends unheard.
 
     async def _run(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> None:
+        """One whole call. A subclass may wrap it, as to record the call first."""
         current_call.set(self._scope)
         with traces.tool(call) as traced:
             self.calls[index] = ended = await self._outcome(call, index, previous)

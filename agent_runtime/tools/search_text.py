@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
+from agent_runtime.messages import encodable
 from agent_runtime.tools.lexical import split_identifiers, terms
 from agent_runtime.tools.tool import Tool
 
@@ -67,8 +68,3 @@ def parts(request: str) -> list[str]:
     if len(found) > MAX_PARTS:
         del found[MAX_PARTS // 2 : -MAX_PARTS // 2]
     return found
-
-
-def encodable(text: str) -> str:
-    """JSON can carry half of a surrogate pair, which tokenizers refuse."""
-    return text.encode(errors="replace").decode()

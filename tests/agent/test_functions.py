@@ -11,7 +11,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_runtime import Agent, Context, Image, Tool, ToolDefinitionError, tool
+from agent_runtime import (
+    Agent,
+    ConfigError,
+    Context,
+    Image,
+    Sandbox,
+    Tool,
+    ToolDefinitionError,
+    tool,
+)
 from agent_runtime.testing import ScriptedModel
 from agent_runtime.tools.function import as_tool
 
@@ -165,6 +174,13 @@ def test_an_unusable_tool_gets_a_short_error(function, cause):
     with pytest.raises(ToolDefinitionError, match=cause) as caught:
         Agent(ScriptedModel([]), [function])
     assert len(str(caught.value)) < 320 and "\n" not in str(caught.value)
+
+
+def test_a_tool_in_the_models_place_and_a_class_in_a_tools_place_are_named():
+    with pytest.raises(ConfigError, match=r"tools=\["):
+        Agent(lambda city: city)
+    with pytest.raises(ToolDefinitionError, match=r"Write Sandbox\("):
+        Agent(ScriptedModel([]), [Sandbox])
 
 
 def test_options_and_bound_values_hold_through_any_wrapping():

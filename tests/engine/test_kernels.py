@@ -28,9 +28,7 @@ def kernel_for(folder, quantize="auto"):
 
 
 @pytest.mark.parametrize("kernel", WORKING, ids=lambda kernel: kernel.name)
-@pytest.mark.parametrize(
-    "shape", [(1, 64, 64), (3, 576, 257), (7, 96, 1040), (70, 576, 257)]
-)
+@pytest.mark.parametrize("shape", [(1, 64, 64), (3, 576, 257), (7, 96, 1040), (70, 576, 257)])
 def test_products_are_close_despite_outliers(kernel, shape):
     torch.manual_seed(0)
     x, weight = torch.randn(shape[:2]), torch.randn(shape[2], shape[1])

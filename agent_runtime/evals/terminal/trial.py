@@ -15,7 +15,7 @@ from agent_runtime.evals.terminal.engine import Engine
 from agent_runtime.evals.terminal.environment import Environment, started
 from agent_runtime.evals.terminal.suite import Entry, load_task
 from agent_runtime.evals.terminal.task import Phase, Step, Task, Unsupported
-from agent_runtime.messages import Usage, User
+from agent_runtime.messages import Usage, User, encodable
 from agent_runtime.sandbox import Sandbox
 
 Player = agents.AgentSource | Literal["oracle", "nop"]
@@ -171,4 +171,4 @@ def _describe(error: Exception) -> str:
     text = (
         str(error) if isinstance(error, AgentRuntimeError) else f"{type(error).__name__}: {error}"
     )
-    return text.encode(errors="replace").decode()
+    return encodable(text)

@@ -6,7 +6,7 @@ from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
-from agent_runtime.messages import Schema
+from agent_runtime.messages import Schema, encodable
 from agent_runtime.models.dialects.parameters import resolve
 
 # With free whitespace, the grammar could force no token.
@@ -42,7 +42,7 @@ def compilable(schema: Schema, root: Schema) -> str:
 @lru_cache(maxsize=4096)
 def compiles(lark: str, fuel: int | None = None) -> bool:
     """It builds a matcher, since mere validation passes a grammar that is too costly to start."""
-    source, limits = lark.encode(errors="replace").decode(), LLParserLimits(initial_lexer_fuel=fuel)
+    source, limits = encodable(lark), LLParserLimits(initial_lexer_fuel=fuel)
     return not LLMatcher(BYTES, source, log_level=0, limits=limits).is_error()
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from agent_runtime.messages import Schema
+from agent_runtime.messages import Schema, encodable
 from agent_runtime.models.dialects.json_schema import MAX_UNROLLED_ITEMS, compilable, compiles
 from agent_runtime.models.dialects.parameters import Parameters, as_dict, branches
 from agent_runtime.models.dialects.scalars import ANYTHING, bounded_number, literal
@@ -26,7 +26,7 @@ class Lark:
 
     def source(self, start: str) -> str:
         text = "\n".join([f"start: {start}", *self._lines])
-        return text.encode(errors="replace").decode()  # llguidance refuses lone surrogates.
+        return encodable(text)
 
     def rule(self, body: str) -> str:
         return self._define("r{}", "", body)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import mcp_types as types
 
-from agent_runtime.messages import Image
+from agent_runtime.messages import Image, encodable
 from agent_runtime.tools.tool import ToolOutput
 
 Part = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
@@ -36,7 +36,7 @@ def _read(part: Part) -> str | Image:
     match part:
         case types.TextContent() | types.TextResourceContents():
             # JavaScript servers can cut an emoji in half, which no tokenizer or file accepts.
-            return part.text.encode(errors="replace").decode()
+            return encodable(part.text)
         case types.EmbeddedResource():
             return _read(part.resource)
         case types.ResourceLink():
