@@ -46,8 +46,8 @@ def _environment() -> dict[str, str]:
     return {**os.environ, "AGENT_RUNTIME_HOME": str(Path("home").resolve())}
 
 
-def _flags(job: Job, url: str) -> list[str]:
-    given = {"model": url} | job.options
+def _flags(options: dict[str, str], url: str) -> list[str]:
+    given = {"model": url} | options
     return [word for name, value in given.items() for word in (f"--{name}", value) if word]
 
 
@@ -65,7 +65,7 @@ def through_sdk(job: Job, url: str) -> str:
 
 def through_command(job: Job, url: str) -> str:
     words = {"run": ["run", *job.prompts], "search": ["tools", *job.prompts]}
-    arguments = [*words.get(job.action, [job.action]), *_flags(job, url)]
+    arguments = [*words.get(job.action, [job.action]), *_flags(job.options, url)]
     if job.action in ("list", "export", "view"):
         named = [job.options["conversation"]] * (job.action != "list")
         arguments = ["conversations", job.action, *named]
@@ -73,7 +73,8 @@ def through_command(job: Job, url: str) -> str:
 
 
 def through_server(job: Job, url: str) -> str:
-    flags, name = _flags(job, url), job.options.get("conversation")
+    options = dict(job.options)
+    name = options.pop("conversation", None)
     requests: list[tuple[str, dict[str, object]]]
     if job.action == "call":
         requests = [("call_tools", {"calls": turn}) for turn in job.turns]
@@ -81,7 +82,7 @@ def through_server(job: Job, url: str) -> str:
         requests = [("search_tools", {"query": query}) for query in job.prompts]
     else:
         requests = [("run_agent", {"prompt": p, "conversation": name}) for p in job.prompts]
-    program, *arguments = [*METERED, "-m", "agent_runtime", "serve", *flags[: 2 if name else None]]
+    program, *arguments = [*METERED, "-m", "agent_runtime", "serve", *_flags(options, url)]
 
     async def ask() -> str:
         server = StdioServerParameters(command=program, args=arguments, env=_environment())

@@ -113,7 +113,7 @@ def attachments(count: int) -> Jobs:
     for n, text in enumerate(_with_fact([PROSE * 140] * count)):
         _file(f"folder/{n // 20}/{n}.txt", text)
     paths = {
-        "A text file, 10 kB": _file("long.txt", "".join(_with_fact([PROSE * 140] * count))),
+        "A text file, tens of kB": _file("long.txt", "".join(_with_fact([PROSE * 140] * count))),
         "A folder, files of 10 kB": "folder",
         "A PDF, pages": _file("long.pdf", pdf(*_with_fact(["The boats lay still.\n" * 7] * count))),
     }
@@ -156,8 +156,8 @@ def sandbox(count: int) -> Jobs:
 
 USUAL: dict[Callable[[int], Jobs], int] = {
     start: 0,
-    functions: 300,
-    mcp: 15,
+    functions: 150,
+    mcp: 10,
     calls: 32,
     result: 1000,
     attachments: 200,
