@@ -43,7 +43,7 @@ class Terminal(logging.Handler):
         self._live: Live | None = None
         self._running: dict[str, tuple[Call, float]] = {}
         self._reading = ""
-        self._streamed = ""  # The model's text since anything else was shown.
+        self._streamed: list[str] = []  # The model's text since anything else was shown.
 
     def __enter__(self) -> Self:
         log = logging.getLogger("agent_runtime")
@@ -78,7 +78,7 @@ class Terminal(logging.Handler):
             match event:
                 case events.Text(text):
                     self._still()
-                    self._streamed += text
+                    self._streamed.append(text)
                     print(harmless(text), end="", file=sys.stderr, flush=True)
                 case events.Prefill(done, total):
                     self._reading = f"Reading the prompt: {done:,} of {total:,} tokens"
@@ -107,9 +107,9 @@ class Terminal(logging.Handler):
     def answer(self, text: str) -> None:
         """Write to stdout, unless the text has just streamed to the very same place."""
         self._still()
-        shown = False
+        shown, streamed = False, "".join(self._streamed)
         with suppress(OSError):
-            shown = self._streamed == text and os.path.sameopenfile(self._out.fileno(), 2)
+            shown = streamed == text and os.path.sameopenfile(self._out.fileno(), 2)
         self._end_line()
         if not shown:
             print(harmless(text) if self._out.isatty() else text, file=self._out, flush=True)
@@ -151,6 +151,6 @@ class Terminal(logging.Handler):
             self._live = None
 
     def _end_line(self) -> None:
-        if self._streamed:
+        if any(self._streamed):
             print(file=sys.stderr, flush=True)
-            self._streamed = ""
+            self._streamed.clear()

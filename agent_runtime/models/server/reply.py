@@ -1,5 +1,6 @@
 """Reads a streamed reply into text and calls."""
 
+import io
 import json
 import logging
 import math
@@ -57,10 +58,19 @@ class Incoming:
         self._written = _Written(dialect, rules, "none", self._take) if dialect else None
         self._drafts: dict[int | None, _Draft] = {}
         self._waiting = deque[_Draft]()
-        self.text = self.output = self._stray = ""
+        self._text, self._output, self._stray = io.StringIO(), io.StringIO(), ""
         self.calls: list[Call] = []
         self.reason: str | None = None
         self.reported, self.timings = Reported(), Timings()
+
+    @property
+    def text(self) -> str:
+        return self._text.getvalue()
+
+    @property
+    def output(self) -> str:
+        """All that the model wrote, calls included."""
+        return self._output.getvalue()
 
     @property
     def started(self) -> bool:
@@ -84,7 +94,7 @@ class Incoming:
                 self.reason = self.reason or choice.finish_reason
 
     def write(self, text: str) -> None:
-        self.output += text
+        self._output.write(text)
         if self._written:
             self._written.read(text)
         else:
@@ -121,7 +131,7 @@ class Incoming:
             self._stray += text
         draft.name = draft.name or function.name or ""
         draft.arguments += text
-        self.output += (function.name or "") + text
+        self._output.write((function.name or "") + text)
         while "}" in text and self._waiting and (first := self._waiting[0]).name:
             if (arguments := _object(first.arguments)) is None:
                 break
@@ -132,7 +142,7 @@ class Incoming:
         if isinstance(update, Call):
             self._start(update)
         elif isinstance(update, Text) and (text := update.text.replace(JOINER, "")):
-            self.text += text
+            self._text.write(text)
             if not self._hold_text:
                 self._listen(Text(text))
 
