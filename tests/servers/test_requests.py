@@ -17,6 +17,7 @@ from agent_runtime.events import Text
 from agent_runtime.messages import Audio, Listing, Prompt, Reply, Results, User
 from agent_runtime.models.load import tool_counter
 from agent_runtime.models.model import AnswerFormat, Rules
+from agent_runtime.models.server import counting
 from agent_runtime.models.server.counting import estimate
 from agent_runtime.models.server.quoting import Quoter, unquote
 from tests.real_parts import SMALL
@@ -272,6 +273,16 @@ def test_an_estimate_learns_from_usage_and_guards_a_server_that_truncates(mock):
     with pytest.raises(ContextOverflow):
         ask(model, User("word " * 3000), tools=())
     assert len(server.sent()) == 1
+
+
+def test_a_turn_estimates_only_what_is_new(mock, monkeypatch):
+    model, seen = load_model(mock("Ollama").url), []
+    monkeypatch.setattr(counting, "estimate", lambda text: seen.append(text) or estimate(text))
+    messages = (User("First."), Reply("Second."), User("Third."))
+    model.count(Prompt("", (), messages[:2]))
+    size = model.count(Prompt("", (), messages))
+    assert len(seen) == 3
+    assert size == estimate(f"[{', '.join(seen)}]") + 32
 
 
 def test_the_estimate_is_above_a_real_tokenizers_count():

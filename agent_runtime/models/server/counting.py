@@ -22,6 +22,7 @@ _PIECE = re.compile(r"[A-Z]?[a-z]{1,4}|\s{2,4}|[^ ]| (?=\d)")
 _TOOL_GUIDE_TOKENS = 200  # What a template says about calling.
 _LEAST_RATIO = 0.7  # Prose counts far under its estimate, but digits that come next do not.
 _KEPT_COUNTS = 1024
+_KEPT_ESTIMATES = 16384
 _SECONDS = 10.0
 
 
@@ -35,12 +36,13 @@ class Tokens:
         self._connection, self._requests = connection, requests
         self._lock = threading.Lock()
         self._counts: dict[bytes, int] = {}
+        self._estimates: dict[int, int] = {}
         self._ratios = deque([1.0], maxlen=8)
-        self._ask_from = 0.0 if requests.server.has_grammars else math.inf
+        self._ask_from = 0.0
 
     def count(self, prompt: Prompt) -> int:
         body = self._requests.rendering(prompt)
-        text = self._exact(body) or self.scaled(_rough(body))
+        text = self._exact(body) or self.scaled(self._rough(body))
         return text + _media_tokens(prompt).total()
 
     def scaled(self, rough: int) -> int:
@@ -53,8 +55,9 @@ class Tokens:
         body, media = self._requests.rendering(prompt), _media_tokens(prompt)
         size = reported.prompt_tokens or self.count(prompt)
         if reported.prompt_tokens and not media:
+            ratio = 1.1 * size / self._rough(body)
             with self._lock:
-                self._ratios.append(1.1 * size / _rough(body))
+                self._ratios.append(ratio)
         details = reported.prompt_tokens_details or Details()
         kinds = details.multimodal_tokens or {}
         seen = kinds.get("image", details.image_tokens)
@@ -72,7 +75,24 @@ class Tokens:
             audio_tokens=shares.get("audio", 0),
         )
 
+    def _rough(self, body: Body) -> int:
+        tools = self._estimate(body["tools"]) + _TOOL_GUIDE_TOKENS if "tools" in body else 0
+        # As for the whole list in JSON, with its commas and brackets.
+        messages = sum(self._estimate(message) + 1 for message in body["messages"]) + 1
+        return messages + tools + 32  # A template may add a system message.
+
+    def _estimate(self, part: object) -> int:
+        """Remembered, as each prompt repeats most of the last. Only a hash of the text is kept."""
+        key = hash(repr(part))
+        if (known := self._estimates.get(key)) is None:
+            if len(self._estimates) >= _KEPT_ESTIMATES:
+                self._estimates.clear()
+            known = self._estimates[key] = estimate(dumps(part))
+        return known
+
     def _exact(self, body: Body) -> int | None:
+        if not self._requests.server.has_grammars:
+            return None
         key = hashlib.sha256(dumps(body).encode(errors="replace")).digest()
         with self._lock:
             known = self._counts.pop(key, None)
@@ -99,11 +119,6 @@ class Tokens:
             text = ask("/apply-template", body)["prompt"]
             body = {"model": body["model"], "content": text, "add_special": True}
         return len(ask("/tokenize", body)["tokens"])
-
-
-def _rough(body: Body) -> int:
-    tools = estimate(dumps(body["tools"])) + _TOOL_GUIDE_TOKENS if "tools" in body else 0
-    return estimate(dumps(body["messages"])) + tools + 32  # A template may add a system message.
 
 
 def _media_tokens(prompt: Prompt) -> Counter[str]:
