@@ -30,7 +30,9 @@ class Quoter:
 
     def __init__(self, template: str) -> None:
         own = sorted(set(_IN_TEMPLATE.findall(template)))
-        self._tags = re.compile(rf"(?={'|'.join([_COMMON, *map(re.escape, own)])})[<\[]")
+        tags = "|".join([_COMMON, *map(re.escape, own)])
+        # With the first character in front, `re` skips to it, and does not try each tag everywhere.
+        self._tags = re.compile(rf"[<\[](?<=(?={tags}).)")
 
     def __call__(self, value: Any) -> Any:
         return each_string(value, lambda text: self._tags.sub(rf"\g<0>{JOINER}", text))
