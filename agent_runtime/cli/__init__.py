@@ -1,5 +1,6 @@
 """The `agent-runtime` command. The answer or the JSON goes to stdout, and all else to stderr."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ NO_ANSWER, NO_SANDBOX, INTERRUPTED = 3, 4, 130
 def main() -> None:
     args = parse(sys.argv[1:])
     signal.signal(signal.SIGTERM, _terminate)
+    if args.module in ("run", "tools"):  # They end soon, and their imports make little garbage.
+        gc.set_threshold(50_000)
     try:
         from agent_runtime.cli.terminal import Terminal
 
