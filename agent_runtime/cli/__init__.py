@@ -36,6 +36,11 @@ def main() -> None:
         with suppress(OSError):
             sys.stdout.close()
         status = 1
+    if getattr(args, "tools", None) == []:
+        # Taking torch's modules apart costs over a second. A tool file may count on that
+        # last collection to close what it has left open, so it is spared only without one.
+        gc.collect()
+        gc.freeze()
     sys.exit(status)
 
 
