@@ -82,10 +82,10 @@ def through_server(job: Job, url: str) -> str:
         requests = [("search_tools", {"query": query}) for query in job.prompts]
     else:
         requests = [("run_agent", {"prompt": p, "conversation": name}) for p in job.prompts]
-    program, *arguments = [*METERED, "-m", "agent_runtime", "serve", *_flags(options, url)]
+    line = [*METERED, "-m", "agent_runtime", "serve", *_flags(options, url)]
 
     async def ask() -> str:
-        server = StdioServerParameters(command=program, args=arguments, env=_environment())
+        server = StdioServerParameters(command=line[0], args=line[1:], env=_environment())
         async with Client(server) as client:
             results = [await client.call_tool(*request) for request in requests]
         return json.dumps([result.structured_content or str(result) for result in results])
