@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_runtime import Conversations
+from agent_runtime import ConfigError, Conversations
 from agent_runtime.cli.flags import parse
 from agent_runtime.cli.terminal import harmless
 from agent_runtime.cli.tool_files import load_tools
@@ -172,6 +172,13 @@ def test_a_tool_file_gives_its_own_public_functions(tmp_path, encoding):
     assert [function.__name__ for function in load_tools(tmp_path)] == ["shout", "wipe", "wait"]
     file.write_text(TOOLS + "__all__ = ['wait']\n", encoding)
     assert [function.__name__ for function in load_tools(file)] == ["wait"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_tool_file_in_another_encoding_is_told_how_to_be_saved(tmp_path, encoding):
+    (tmp_path / "tools.py").write_text('def café():\n    """Café."""\n', encoding)
+    with pytest.raises(ConfigError, match="Save it as UTF-8"):
+        load_tools(tmp_path)
 
 
 def test_tools_are_searched_with_their_costs():

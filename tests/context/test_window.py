@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,6 +72,15 @@ def test_the_summary_rolls_forward_and_is_rare():
         for a, b in zip(model.prompts, model.prompts[1:], strict=False)
     )
     assert grown == 39 - len(notices)
+
+
+def test_a_summary_takes_in_enough_requests_to_put_off_the_next():
+    model = ScriptedModel(["Noted."] * 40)
+    chat(model)
+    sizes = [model.count(prompt) for prompt in model.prompts]
+    compacted = [after for before, after in pairwise(sizes) if after < before]
+    assert compacted
+    assert max(compacted) <= 400
 
 
 @pytest.mark.parametrize("error", [ModelError, Overloaded])
