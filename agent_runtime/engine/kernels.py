@@ -53,7 +53,7 @@ def candidates(device: torch.device, quantize: str | None) -> list[Kernel]:
     plain: list[Kernel] = [half, full] if has_fast_bf16() else [full]
     dtype = plain[0].dtype
     int8: list[Kernel] = [Int8("int8", dtype, 127), Int8("int8-narrow", dtype, 63)]
-    if quantize == "draft" and dtype == torch.bfloat16:
+    if quantize == "draft":
         int8.insert(0, DraftInt8("int8-draft", dtype, 127))
     return [Int4(dtype), *int8, *plain] if quantize == "int4" else [*int8, *plain]
 
@@ -151,14 +151,15 @@ def _largest_magnitudes(x: Tensor) -> Tensor:
 class DraftInt8(Int8):
     """For a draft model, whose small passes are mostly the cost of calling operators.
 
-    A second, unrotated copy of the weights takes a few rows of bf16 in one call, in place of 15.
+    A second, unrotated copy of the weights takes a few rows in one call, in place of 15. That
+    operator is fast only on bf16, whether or not the CPU has instructions for it.
     """
 
     def works(self) -> bool:
         return hasattr(torch, "_weight_int8pack_mm") and super().works()
 
     def encode(self, weight: Tensor) -> dict[str, Tensor]:
-        scale = (weight.abs().amax(1).clamp_(min=1e-12) / 126).to(self.dtype)
+        scale = (weight.abs().amax(1).clamp_(min=1e-12) / 126).bfloat16()
         values = (weight.float() / scale[:, None]).round_().to(torch.int8)
         return super().encode(weight) | {"plain": values, "plain_scale": scale}
 
@@ -169,7 +170,13 @@ class DraftInt8(Int8):
         if values.shape[1] % 16:
             return many
         few: Callable[..., Tensor] = torch._weight_int8pack_mm
-        return lambda x: few(x.contiguous(), values, scale) if len(x) <= _FEW_ROWS else many(x)
+
+        def linear(x: Tensor) -> Tensor:
+            if len(x) > _FEW_ROWS:
+                return many(x)
+            return few(x.bfloat16().contiguous(), values, scale).to(self.dtype)
+
+        return linear
 
 
 def _int8_product(weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Linear:

@@ -45,6 +45,13 @@ def test_zeros_stay_zeros(kernel):
 
 
 @has_int8
+@pytest.mark.parametrize("bf16", [True, False])
+def test_a_draft_model_gets_its_own_kernel_with_or_without_bf16(folder, monkeypatch, bf16):
+    monkeypatch.setattr(kernels, "has_fast_bf16", lambda: bf16)
+    assert kernel_for(folder, "draft") == "int8-draft"
+
+
+@has_int8
 def test_a_missing_kernel_gives_way_to_the_next(folder, monkeypatch, caplog):
     assert kernel_for(folder) == "int8"
     monkeypatch.setattr(torch.ops, "onednn", object(), raising=False)
