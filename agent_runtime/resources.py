@@ -22,7 +22,8 @@ class Resources:
     """Opens on first use. Its state lives on the services loop, so any loop may use it."""
 
     def __init__(self, model: ModelSource, catalogue: Catalogue) -> None:
-        if not (isinstance(model, Model | str | os.PathLike | None) or _is_a_factory(model)):
+        # In this order, as `isinstance` reads a `Router`'s properties, which load its models.
+        if not (_is_a_factory(model) or isinstance(model, Model | str | os.PathLike | None)):
             raise ConfigError(
                 f"model is a name, a folder or what load_model returns, not {model!r}. "
                 "Tools go in tools=[...]."
