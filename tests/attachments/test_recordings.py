@@ -8,6 +8,7 @@ import pytest
 
 from agent_runtime.attachments import read_attachment, recordings, speech
 from agent_runtime.errors import ConfigError
+from agent_runtime.models.hub import find_model
 from tests.attachments.support import (
     HEARS,
     SEES,
@@ -20,10 +21,12 @@ from tests.attachments.support import (
     write,
 )
 
+WHISPER = "openai/whisper-tiny"
+
 
 @pytest.fixture(autouse=True)
 def tiny_whisper(monkeypatch):
-    monkeypatch.setenv("AGENT_RUNTIME_WHISPER", "openai/whisper-tiny")
+    monkeypatch.setenv("AGENT_RUNTIME_WHISPER", WHISPER)
 
 
 @pytest.fixture
@@ -56,6 +59,8 @@ def test_a_model_that_hears_gets_the_sound(tmp_path, name, codec):
 
 def test_long_speech_is_transcribed_quietly_with_times(tmp_path, sentence, monkeypatch, capfd):
     monkeypatch.setattr(recordings, "MAX_HEARD_SECONDS", 60)
+    find_model(WHISPER)
+    capfd.readouterr()  # A download does show its progress.
     # The second reading lies across the end of a full window.
     sound = np.zeros(70 * 16_000)
     for second in (0, 28):

@@ -122,6 +122,7 @@ def test_a_thousand_calls_leak_nothing(build, kind):
 
     with build(kind) as box:
         usage(box)
+        gc.collect()  # Or it would close what earlier tests left, after the first count.
         before, worker_kib = usage(box)
         gc.collect()
         objects = len(gc.get_objects())
