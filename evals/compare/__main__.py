@@ -45,7 +45,7 @@ def parse() -> argparse.Namespace:
 def label(side: str, args: argparse.Namespace) -> str:
     if side == "pydantic-ai":
         return f"pydantic-ai, llama-server {args.gguf.stem}"
-    return report.OURS if side == "runtime" else "smolagents, transformers bf16"
+    return report.OURS if side == "runtime" else "smolagents, transformers"
 
 
 def run(args: argparse.Namespace) -> None:

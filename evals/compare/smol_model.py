@@ -7,6 +7,7 @@ import torch
 from smolagents import TransformersModel
 from transformers import DynamicCache, StoppingCriteriaList
 
+from agent_runtime.engine.kernels import has_fast_bf16
 from evals.compare import peers
 
 CODE_BLOCK = re.compile(r".*?```(?:python|py)?\n.*?\n```", re.DOTALL)
@@ -14,7 +15,9 @@ CODE_BLOCK = re.compile(r".*?```(?:python|py)?\n.*?\n```", re.DOTALL)
 
 class CachedModel(TransformersModel):
     def __init__(self, name: str) -> None:
-        super().__init__(name, device_map="cpu", torch_dtype="bfloat16")
+        # Where a CPU must emulate bf16, prompts are read four times as fast in fp32.
+        dtype = "bfloat16" if has_fast_bf16() else "float32"
+        super().__init__(name, device_map="cpu", torch_dtype=dtype)
         self.tokenizer.chat_template = peers.chat_template()
         self.peak_prompt_tokens = self.output_tokens = self.held = 0
         self._cache, self._cached = DynamicCache(config=self.model.config), torch.empty(0)
