@@ -17,7 +17,7 @@ _SAVING = 0.7
 # A draft model is asked only where the context's best guess is less likely than this.
 _SURE = 0.5
 # What its guess is then worth, as a share of one that is right.
-_MODEL_WORTH = 0.45
+_MODEL_WORTH = 0.7
 
 
 @dataclass(frozen=True)
