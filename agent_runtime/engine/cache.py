@@ -41,7 +41,6 @@ class PageCache:
         self._root = Page()
         self._resident: dict[Page, None] = {}  # The least recently used comes first.
         self._pinned: dict[Page, Pin] = {}
-        self._fetcher = ThreadPoolExecutor(2, "agent-runtime-fetch")
 
     @property
     def resident_bytes(self) -> int:
@@ -170,10 +169,13 @@ class PageCache:
         self._resident[page] = None
 
     def _fetch(self, pages: list[Page]) -> None:
+        # The pool ends with its work. Idle threads would keep torch's, which slow every later pass.
+        pool = ThreadPoolExecutor(2, "agent-runtime-fetch")
         # The copies are in hand before room is made, which may push them out of their tier.
         for page, copy in [(p, p.copy) for p in pages if p.kv is None and p.copy is not None]:
             self._allocate(page)
-            page.loading = self._fetcher.submit(unpack, copy, page)
+            page.loading = pool.submit(unpack, copy, page)
+        pool.shutdown(wait=False)
 
     def _bytes(self, pages: Iterable[Page]) -> int:
         return sum(

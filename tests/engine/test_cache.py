@@ -1,6 +1,7 @@
 import os
 import random
 import stat
+import threading
 
 import pytest
 import torch
@@ -53,6 +54,16 @@ def test_evicted_pages_come_back_from_their_tier(stock, home, ram, disk, tier):
     assert (bool(spill.ram), bool(spill.disk)) == (tier == "ram", tier == "disk")
     assert answers_right(engine, stock) == (100 if tier else 0)
     assert not [file for file in home.rglob("*") if file.is_file()]
+
+
+def test_no_thread_outlives_a_fetch(stock):
+    pin(engine_of(stock))
+    engine = engine_of(stock)
+    assert answers_right(engine, stock) == 100
+    for thread in threading.enumerate():
+        if thread.name.startswith("agent-runtime-fetch"):
+            thread.join(30)
+            assert not thread.is_alive()
 
 
 def test_churn_in_tiny_tiers_never_changes_an_answer(stock):
