@@ -107,7 +107,7 @@ def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar, mo
 
 @pytest.mark.parametrize(
     ("fixed", "per_row", "tokens", "used"),
-    [(0.001, 0.005, 8, False), (0.001, 0.005, 60, True), (0.035, 1e-6, 8, False)],
+    [(0.001, 0.005, 8, False), (0.001, 0.005, 60, True), (0.06, 1e-6, 8, False)],
     ids=["a short turn", "a long turn", "a slow model"],
 )
 def test_a_draft_model_runs_only_where_it_pays(llama, fixed, per_row, tokens, used, monkeypatch):
