@@ -120,7 +120,7 @@ class PageCache:
 
     def add_pin(self, pin: Pin, *, fetch: bool) -> None:
         """Hang a pin's pages in the tree. With `fetch`, start to load them if there is room."""
-        parent, size = self._root, self._shape.tokens
+        parent, size, pages = self._root, self._shape.tokens, []
         for index, start in enumerate(range(0, len(pin.tokens), size)):
             page = Page(parent, pin.tokens[start : start + size], copy=PinnedPage(pin.file, index))
             if self._recurrent and start + size >= len(pin.tokens):
@@ -128,9 +128,10 @@ class PageCache:
             parent.children.append(page)
             if parent is self._root:
                 self._pinned[page] = pin
-            if fetch and self.resident_bytes + self._shape.bytes <= self._budget:
-                self._fetch([page])
+            pages.append(page)
             parent = page
+        if fetch:
+            self._fetch(pages[: max(0, self._budget - self.resident_bytes) // self._shape.bytes])
 
     def _match(self, tokens: list[int]) -> Match:
         size, wanted = self._shape.tokens, tokens[:-1] if self._reuse else []
