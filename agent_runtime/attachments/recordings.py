@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
 
 import av
 import PIL.Image
@@ -29,6 +30,10 @@ _CONFINED = {
     "format_whitelist": "wav,mp3,aac,flac,ogg,aiff,amr,caf,asf,mov,matroska,avi,flv,mpeg,mpegts",
     "protocol_whitelist": "none",
 }
+# PyAV 18, the last for Python 3.11, needs this for tags that are not UTF-8. Later ones refuse it.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 
 
 def read_recording(path: Path, name: str, takes: frozenset[Modality], *, video: bool) -> Attachment:
@@ -56,7 +61,7 @@ def _opened(path: Path, name: str) -> Iterator[InputContainer]:
     try:
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options=_CONFINED, metadata_errors="replace") as container,
+            av.open(file, "r", container_options=_CONFINED, **_ANY_TAGS) as container,
         ):
             yield container
     except av.FFmpegError as error:

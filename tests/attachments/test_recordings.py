@@ -57,6 +57,14 @@ def test_a_model_that_hears_gets_the_sound(tmp_path, name, codec):
     assert not found.remarks and not found.documents
 
 
+def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = wav(tmp_path / "a.wav", tone(2))
+    title = b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Caf\xe9!\0"
+    body = path.read_bytes()[8:].replace(b"data", title + b"data", 1)
+    path.write_bytes(b"RIFF" + len(body).to_bytes(4, "little") + body)
+    assert read_attachment(path, HEARS).audio_seconds == 2
+
+
 def test_long_speech_is_transcribed_quietly_with_times(tmp_path, sentence, monkeypatch, capfd):
     monkeypatch.setattr(recordings, "MAX_HEARD_SECONDS", 60)
     find_model(WHISPER)
