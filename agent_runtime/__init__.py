@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 _HOMES = {
     "agent": ("Agent",),
-    "budget": ("Budget",),
-    "context.conversation": ("Conversation",),
-    "context.store": ("Conversations",),
+    "run.budget": ("Budget",),
+    "conversation.conversation": ("Conversation",),
+    "conversation.store": ("Conversations",),
     "errors": (
         "AgentRuntimeError",
         "ConfigError",
@@ -22,7 +22,7 @@ _HOMES = {
         "ToolError",
     ),
     "events": ("Event",),
-    "files": ("Files",),
+    "_utils.files": ("Files",),
     "messages": ("Call", "Image", "Result", "Usage"),
     "models.load": ("load_model",),
     "models.prices": ("Prices",),
@@ -36,10 +36,10 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from agent_runtime._utils.files import Files
     from agent_runtime.agent import Agent
-    from agent_runtime.budget import Budget
-    from agent_runtime.context.conversation import Conversation
-    from agent_runtime.context.store import Conversations
+    from agent_runtime.conversation.conversation import Conversation
+    from agent_runtime.conversation.store import Conversations
     from agent_runtime.errors import (
         AgentRuntimeError,
         ConfigError,
@@ -54,11 +54,11 @@ if TYPE_CHECKING:
         ToolError,
     )
     from agent_runtime.events import Event
-    from agent_runtime.files import Files
     from agent_runtime.messages import Call, Image, Result, Usage
     from agent_runtime.models.load import load_model
     from agent_runtime.models.prices import Prices
     from agent_runtime.models.router import Router
+    from agent_runtime.run.budget import Budget
     from agent_runtime.sandbox import Sandbox
     from agent_runtime.serve import aserve_mcp, serve_mcp
     from agent_runtime.tools.function import Context, tool

@@ -7,29 +7,41 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self, Unpack
 
-from agent_runtime import traces
-from agent_runtime.budget import Budget, Meter
+from agent_runtime._utils.portal import Portal, in_thread
 from agent_runtime.context.breakdown import breakdown
-from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.frame import Frame, Ruler
-from agent_runtime.context.store import Conversations
-from agent_runtime.context.window import Window
+from agent_runtime.context.budget import Frame, PromptBudget
+from agent_runtime.context.builder import PromptBuilder
+from agent_runtime.conversation.conversation import Conversation
+from agent_runtime.conversation.store import Conversations
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Emit, Event, Notice
-from agent_runtime.loop import Run
-from agent_runtime.messages import Prompt, Result, User
-from agent_runtime.models.model import MAX_CALLS, Model, Pinning, Rules, hard_cap
-from agent_runtime.output import output_for
-from agent_runtime.portal import Portal, in_thread
-from agent_runtime.resources import ModelSource, Resources
-from agent_runtime.sessions import Sessions
-from agent_runtime.sitting import Decisions, Resume, RunOptions, Start, checked_start
-from agent_runtime.streams import blocking, events_of
-from agent_runtime.tools.catalogue import Catalogue, ToolLike
-from agent_runtime.tools.embeddings import EmbedderSource
-from agent_runtime.tools.executor import Approver
-from agent_runtime.tools.offer import Offer
-from agent_runtime.tools.picker import Picker
+from agent_runtime.messages import Prompt, Result, UserMessage
+from agent_runtime.models.model import (
+    MAX_CALLS,
+    GenerationParams,
+    Model,
+    SupportsPinning,
+    max_prompt_tokens,
+)
+from agent_runtime.retrieval.embeddings import EmbedderSource
+from agent_runtime.run import tracing
+from agent_runtime.run.budget import Budget, BudgetTracker
+from agent_runtime.run.executor import Approver
+from agent_runtime.run.loop import Run
+from agent_runtime.run.output import output_for
+from agent_runtime.run.request import (
+    Decisions,
+    ResumeRequest,
+    RunOptions,
+    RunRequest,
+    checked_start,
+)
+from agent_runtime.run.resources import ModelSource, Resources
+from agent_runtime.run.sessions import Sessions
+from agent_runtime.run.streams import blocking, events_of
+from agent_runtime.tools.registry import ToolLike, ToolRegistry
+from agent_runtime.tools.selector import ToolSelector
+from agent_runtime.tools.toolset import RunToolset
 
 _TOOLS_SHARE = 0.4
 _SMALL_PROMPT = 8192
@@ -66,7 +78,7 @@ class Agent:
                 _check_count(name, value)
         self._output = output_for(output_type)
         self.instructions = "\n\n".join(filter(None, [instructions, self._output.guide]))
-        self._rules = Rules(
+        self._params = GenerationParams(
             must_call=tool_choice == "required",
             max_calls=max_parallel_calls,
             answer=self._output.format,
@@ -74,10 +86,10 @@ class Agent:
         self._max_steps, self._max_tools = max_steps, max_tools
         self._context_tokens, self._budget = context_tokens, budget or Budget()
         self.embedder, self.approve = embedder, approve
-        self.catalogue = Catalogue(tools)
-        self._resources = Resources(model, self.catalogue)
-        self._picker: Picker | None = None
-        self._sessions = Sessions(self.catalogue)
+        self.registry = ToolRegistry(tools)
+        self._resources = Resources(model, self.registry)
+        self._selector: ToolSelector | None = None
+        self._sessions = Sessions(self.registry)
         self._portal = Portal("agent-runtime-agent")
         weakref.finalize(self, self._portal.stop).atexit = False
 
@@ -122,14 +134,18 @@ class Agent:
         result = stopped if isinstance(stopped, Result) else None
         if isinstance(stopped, Result):
             stopped = self._sessions.paused(stopped) or stopped.conversation
-        return await self._sit(stopped, Resume(result, decisions, context), on_event or _ignore)
+        return await self._sit(
+            stopped, ResumeRequest(result, decisions, context), on_event or _ignore
+        )
 
     def context_use(self, conversation: Conversation | str) -> dict[str, int]:
         """The tokens in a conversation's prompt by kind, and those of the budget that are free."""
         if isinstance(conversation, str):
             conversation = Conversations().find(conversation)
         model = self._portal.run(self._resources.open())
-        return breakdown(conversation, Ruler(model, self.instructions, self._prompt_tokens(model)))
+        return breakdown(
+            conversation, PromptBudget(model, self.instructions, self._prompt_tokens(model))
+        )
 
     def pin(self, document: str = "", *, ttl: float = 3600) -> str:
         return self._portal.run(self.apin(document, ttl=ttl))
@@ -140,12 +156,14 @@ class Agent:
         With `document`, also that start of a prompt. Returns a hash of the content.
         """
         async with self._resources.running() as model:
-            if not isinstance(model, Pinning) or not 0 < ttl < 1e9:
+            if not isinstance(model, SupportsPinning) or not 0 < ttl < 1e9:
                 raise ConfigError(
                     "pin needs a model from load_model, and a positive ttl in seconds."
                 )
             tools = await self._offer(model, None).for_request(document)
-            return await model.pin(Prompt(self.instructions, tuple(tools), (User(document),)), ttl)
+            return await model.pin(
+                Prompt(self.instructions, tuple(tools), (UserMessage(document),)), ttl
+            )
 
     def close(self) -> None:
         self._portal.run(self.aclose())
@@ -169,7 +187,7 @@ class Agent:
         await self.aclose()
 
     async def _sit(
-        self, given: Conversation | str | None, ask: Start | Resume, emit: Emit
+        self, given: Conversation | str | None, ask: RunRequest | ResumeRequest, emit: Emit
     ) -> Result:
         """Every run and every resumption comes through here."""
         if isinstance(given, str):
@@ -177,22 +195,22 @@ class Agent:
         else:
             conversation = given or self._sessions.passing()
         with conversation.claimed():
-            decisions = ask.check(conversation) if isinstance(ask, Resume) else {}
+            decisions = ask.check(conversation) if isinstance(ask, ResumeRequest) else {}
             async with self._resources.running() as model, self._sessions.using(conversation):
-                guard = conversation.tentatively() if isinstance(ask, Start) else nullcontext()
-                with traces.run(model.name, conversation.id) as ended:
+                guard = conversation.tentatively() if isinstance(ask, RunRequest) else nullcontext()
+                with tracing.run(model.name, conversation.id) as ended:
                     async with guard:
                         remarks = await self._enter(conversation, ask, model, emit)
                         result = await self._run(conversation, model, remarks, emit).go(decisions)
                     ended(result)
-                files = await self.catalogue.take_files(conversation.session)
+                files = await self.registry.take_files(conversation.session)
                 return self._sessions.watch(conversation, replace(result, files=files))
 
     async def _enter(
-        self, conversation: Conversation, ask: Start | Resume, model: Model, emit: Emit
+        self, conversation: Conversation, ask: RunRequest | ResumeRequest, model: Model, emit: Emit
     ) -> list[str]:
         """Add the request, and return what the model must be told beforehand."""
-        if isinstance(ask, Resume):
+        if isinstance(ask, ResumeRequest):
             return await self._sessions.furnish(conversation, (), emit)
         read = partial(ask.read, model.takes)
         request, remarks, usage = await in_thread(read) if ask.paths else read()
@@ -206,16 +224,16 @@ class Agent:
         progress = conversation.state.progress
         assert progress
         offer = self._offer(model, progress.allow)
-        meter = Meter(model, self._budget, progress.spent)
+        meter = BudgetTracker(model, self._budget, progress.spent)
         tokens = self._prompt_tokens(model)
         frame = Frame(model, self.instructions, tokens, meter, progress.priority, emit)
         return Run(
             conversation,
             progress,
             meter,
-            Window(conversation, frame, offer, self.embedder, remarks),
+            PromptBuilder(conversation, frame, offer, self.embedder, remarks),
             offer,
-            replace(self._rules, priority=progress.priority),
+            replace(self._params, priority=progress.priority),
             self._output,
             self.approve,
             self._max_steps,
@@ -223,14 +241,14 @@ class Agent:
         )
 
     def _prompt_tokens(self, model: Model) -> int:
-        return min(self._context_tokens or model.context_tokens, hard_cap(model))
+        return min(self._context_tokens or model.context_tokens, max_prompt_tokens(model))
 
-    def _offer(self, model: Model, allow: Collection[str] | None) -> Offer:
-        if self._picker is None:
+    def _offer(self, model: Model, allow: Collection[str] | None) -> RunToolset:
+        if self._selector is None:
             budget = self._prompt_tokens(model)
             most = self._max_tools or min(50, max(8, budget // 800))
             share = int(budget * _TOOLS_SHARE)
-            self._picker = Picker(
+            self._selector = ToolSelector(
                 model.count_tool,
                 share,
                 most,
@@ -238,7 +256,7 @@ class Agent:
                 sparing=not self._max_tools and budget <= _SMALL_PROMPT,
                 embedder=self.embedder,
             )
-        return Offer(self.catalogue, self._picker, allow)
+        return RunToolset(self.registry, self._selector, allow)
 
 
 def _check_count(name: str, value: object, most: float = float("inf")) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
-from agent_runtime.files import Files
+from agent_runtime._utils.files import Files
 from agent_runtime.messages import Call, Result
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self
 
-from agent_runtime.files import Files
+from agent_runtime._utils.files import Files
 
 Schema = dict[str, Any]
 Calls = Sequence[tuple[str, dict[str, Any]]]
@@ -52,7 +52,7 @@ class ToolSpec(Protocol):
 
 
 @dataclass(frozen=True)
-class Listing:
+class ToolDefinition:
     """A tool as a prompt shows it."""
 
     name: str
@@ -140,7 +140,7 @@ class Result:
 
 
 @dataclass(frozen=True, eq=False)
-class User:
+class UserMessage:
     text: str
     tools: tuple[ToolSpec, ...] = ()
     """Tools that are on offer from here on."""
@@ -153,7 +153,7 @@ class User:
 
 
 @dataclass(frozen=True, eq=False)
-class Reply:
+class AssistantMessage:
     text: str
     calls: tuple[Call, ...] = ()
     tokens: tuple[str, list[int]] | None = field(default=None, repr=False)
@@ -163,7 +163,7 @@ class Reply:
 
 
 @dataclass(frozen=True, eq=False)
-class Results:
+class ToolResultsMessage:
     calls: tuple[Call, ...]
     tools: tuple[ToolSpec, ...] = ()
 
@@ -173,13 +173,13 @@ class Results:
         return bool(self.tools) or all(call.error is not None for call in self.calls)
 
 
-Message = User | Reply | Results
+Message = UserMessage | AssistantMessage | ToolResultsMessage
 
 
 def media_of(message: Message) -> list[Media]:
-    if isinstance(message, Results):
+    if isinstance(message, ToolResultsMessage):
         return [image for call in message.calls for image in call.images]
-    return [] if isinstance(message, Reply) else list(message.media)
+    return [] if isinstance(message, AssistantMessage) else list(message.media)
 
 
 def modality(media: Media) -> Modality:
@@ -187,7 +187,10 @@ def modality(media: Media) -> Modality:
 
 
 def without_tools(messages: Iterable[Message]) -> list[Message]:
-    return [m if isinstance(m, Reply) or not m.tools else replace(m, tools=()) for m in messages]
+    return [
+        m if isinstance(m, AssistantMessage) or not m.tools else replace(m, tools=())
+        for m in messages
+    ]
 
 
 @dataclass(frozen=True)
@@ -198,7 +201,9 @@ class Prompt:
 
     @property
     def all_tools(self) -> list[ToolSpec]:
-        later = (tool for m in self.messages if not isinstance(m, Reply) for tool in m.tools)
+        later = (
+            tool for m in self.messages if not isinstance(m, AssistantMessage) for tool in m.tools
+        )
         return [*self.tools, *later]
 
 

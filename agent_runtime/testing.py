@@ -9,8 +9,17 @@ from typing import Any
 
 from agent_runtime.errors import ModelError
 from agent_runtime.events import Text
-from agent_runtime.messages import Call, Message, Modality, Prompt, Reply, Results, ToolSpec, Usage
-from agent_runtime.models.model import Listener, Rules, Turn
+from agent_runtime.messages import (
+    AssistantMessage,
+    Call,
+    Message,
+    Modality,
+    Prompt,
+    ToolResultsMessage,
+    ToolSpec,
+    Usage,
+)
+from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
 from agent_runtime.models.prices import FREE, Prices
 
 ScriptedTurn = str | Sequence[tuple[str, dict[str, Any]]]
@@ -47,39 +56,41 @@ class ScriptedModel:
     def reading_seconds(self, tokens: int) -> None:
         return None
 
-    async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
-        if rules.summarising:
+    async def generate(
+        self, prompt: Prompt, params: GenerationParams, listen: Listener
+    ) -> ModelResponse:
+        if params.summarising:
             starts = " ".join(_text(message)[:200] for message in prompt.messages[:-1])
-            reply = Reply(starts[: 4 * (rules.max_tokens or 100)])
+            reply = AssistantMessage(starts[: 4 * (params.max_tokens or 100)])
         else:
             self.prompts.append(prompt)
-            reply = await self._play(rules, listen)
+            reply = await self._play(params, listen)
         size = self.count(prompt)
         usage = Usage(size, 0, _tokens(_text(reply)), size, 1)
-        return Turn(reply, replace(usage, cost=self.price(usage)))
+        return ModelResponse(reply, replace(usage, cost=self.price(usage)))
 
-    async def _play(self, rules: Rules, listen: Listener) -> Reply:
+    async def _play(self, params: GenerationParams, listen: Listener) -> AssistantMessage:
         if not self._turns:
             raise ModelError("The ScriptedModel has no turn left. Add one, or lower max_steps.")
         turn = self._turns.popleft()
         if isinstance(turn, str):
             listen(Text(turn))
-            return Reply(turn)
-        if len(turn) > rules.max_calls:
+            return AssistantMessage(turn)
+        if len(turn) > params.max_calls:
             raise ModelError(
-                f"A turn has at most {rules.max_calls} calls, and the script has {len(turn)}."
+                f"A turn has at most {params.max_calls} calls, and the script has {len(turn)}."
             )
         calls = tuple(Call(name, arguments) for name, arguments in turn)
         for call in calls:
             listen(call)
             await asyncio.sleep(0)
-        return Reply("", calls)
+        return AssistantMessage("", calls)
 
 
 def _text(message: Message) -> str:
-    if isinstance(message, Results):
+    if isinstance(message, ToolResultsMessage):
         return "\n".join(call.report for call in message.calls)
-    calls = message.calls if isinstance(message, Reply) else ()
+    calls = message.calls if isinstance(message, AssistantMessage) else ()
     return message.text + "".join(f"{call.name}({call.arguments})" for call in calls)
 
 

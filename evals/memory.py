@@ -18,7 +18,7 @@ from unittest.mock import patch
 
 from agent_runtime import Agent, Conversation, Conversations, load_model
 from agent_runtime.context.recall import Recall
-from agent_runtime.messages import Prompt, Reply
+from agent_runtime.messages import AssistantMessage, Prompt
 from agent_runtime.models.model import Model
 from evals.llama_server import MODEL
 from evals.speed.texts import CITIES
@@ -130,7 +130,7 @@ def main() -> None:
         talk = Conversations(args.keep or Path(folder, "talk.db")).open(str(args.seed))
         if not talk.messages:
             converse(model, facts, talk, chance)
-    used = [m.usage for m in talk.messages if isinstance(m, Reply)]
+    used = [m.usage for m in talk.messages if isinstance(m, AssistantMessage)]
     print(
         f"{length(model, talk):,} tokens in {len(used)} turns, {time.monotonic() - started:.0f} s"
     )

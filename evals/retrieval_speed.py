@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from agent_runtime.evals.retrieval import load_dataset
-from agent_runtime.tools.embeddings import Embedder, load_embedder
+from agent_runtime.retrieval.embeddings import Embedder, load_embedder
 from agent_runtime.tools.index import ToolIndex
 from agent_runtime.tools.search_text import summary
 from agent_runtime.tools.tool import Tool

@@ -12,7 +12,7 @@ from agent_runtime import Budget, load_model
 from agent_runtime.evals.bfcl import first_turn
 from agent_runtime.evals.bfcl_data import load_cases, sample
 from agent_runtime.evals.bfcl_rules import is_right
-from agent_runtime.models.model import Model, Rules
+from agent_runtime.models.model import GenerationParams, Model
 from agent_runtime.models.router import Router, signs_of_difficulty
 
 # The small model may write until its context is full.
@@ -29,8 +29,8 @@ def main() -> None:
     cases = sample(load_cases(args.data), args.each)
     to_large: list[bool] = []
 
-    def rule(request: str, rules: Rules) -> int:
-        place = signs_of_difficulty(request, rules)
+    def rule(request: str, params: GenerationParams) -> int:
+        place = signs_of_difficulty(request, params)
         to_large.append(place > 0)
         return place
 

@@ -16,17 +16,17 @@ from llguidance import LLMatcher
 
 from agent_runtime.evals.bfcl_data import load_cases, to_tool
 from agent_runtime.messages import Call, Schema, ToolSpec
-from agent_runtime.models.dialects import DIALECTS
-from agent_runtime.models.dialects.dialect import Dialect
-from agent_runtime.models.dialects.json_schema import BYTES, compiles
-from agent_runtime.models.dialects.lark import Lark
-from agent_runtime.models.dialects.parameters import Parameters, branches, constants, kind
-from agent_runtime.models.forecast import Forecaster
-from agent_runtime.models.model import Rules
-from agent_runtime.models.reader import Reader
-from agent_runtime.models.turn_grammar import turn_grammar
-from agent_runtime.tools.picker import Picker
+from agent_runtime.models.formats import DIALECTS
+from agent_runtime.models.formats.base import CallFormat
+from agent_runtime.models.formats.parser import StreamingToolParser
+from agent_runtime.models.formats.turn_grammar import turn_grammar
+from agent_runtime.models.grammar.json_schema import BYTES, compiles
+from agent_runtime.models.grammar.lark import LarkBuilder
+from agent_runtime.models.grammar.parameters import Parameters, branches, constants, kind
+from agent_runtime.models.local.proposer import ToolCallProposer
+from agent_runtime.models.model import GenerationParams
 from agent_runtime.tools.schema import argument_fault
+from agent_runtime.tools.selector import ToolSelector
 from agent_runtime.tools.tool import Tool
 
 _TEXT = 'Tromsø said: "a\\b",\n{so} [on] '
@@ -88,19 +88,19 @@ def _candidates(branch: Schema, root: Schema, full: bool, depth: int) -> Iterato
             )
 
 
-def check(dialect: Dialect, tool: ToolSpec, calls: list[Call]) -> tuple[str | None, float]:
+def check(dialect: CallFormat, tool: ToolSpec, calls: list[Call]) -> tuple[str | None, float]:
     """What went wrong, if anything, and the seconds that the grammar took to build and compile."""
-    rules = Rules((tool,))
+    params = GenerationParams((tool,))
     compiles.cache_clear()
     started = time.perf_counter()
-    matcher = LLMatcher(BYTES, turn_grammar(dialect, rules, Lark({}), "none"), log_level=0)
+    matcher = LLMatcher(BYTES, turn_grammar(dialect, params, LarkBuilder({}), "none"), log_level=0)
     seconds = time.perf_counter() - started
     text = dialect.write_calls([(call.name, call.arguments) for call in calls]).encode()
     if not (matcher.consume_tokens(list(text)) and matcher.is_accepting()):
         return f"the grammar refuses {text[:300]!r}: {matcher.get_error()[:200]}", seconds
-    reader = Reader(dialect, rules, "none", lambda _: None)
+    reader = StreamingToolParser(dialect, params, "none", lambda _: None)
     reader.feed(text)
-    forecast = Forecaster(dialect, rules.tools, "Take 7 from Tromsø.")
+    forecast = ToolCallProposer(dialect, params.tools, "Take 7 from Tromsø.")
     for end in range(0, len(text), len(text) // 5 + 1):
         list(forecast(text[:end]))  # It must not raise.
     return None if reader.calls == calls else f"{calls} was read as {reader.calls}", seconds
@@ -110,10 +110,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+", type=Path)
     tools = [tool for path in parser.parse_args().paths for tool in load_tools(path)]
-    picker = Picker(lambda _: 0, 1, 1, strict=False, embedder=None)
+    selector = ToolSelector(lambda _: 0, 1, 1, strict=False, embedder=None)
     cases, failures = [], 0
     for tool in tools:
-        listed = picker.listing(tool)
+        listed = selector.listing(tool)
         both = [example(tool.parameters, tool.parameters, full) for full in (False, True)]
         if listed is None or (fault := next(_faults(tool, both), None)):
             print(f"{tool.name}: {f'no valid example: {fault}' if listed else 'not listed'}")

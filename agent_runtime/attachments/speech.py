@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from agent_runtime._utils.quiet import quiet
 from agent_runtime.errors import ConfigError, ModelError
-from agent_runtime.models.hub import find_model
-from agent_runtime.quiet import quiet
+from agent_runtime.models.local.hub import find_model
 
 Samples = NDArray[np.int16]
 

@@ -11,11 +11,11 @@ from agent_runtime.agent import Agent
 from agent_runtime.cli.run import follow, report
 from agent_runtime.cli.setup import agent_from
 from agent_runtime.cli.terminal import Terminal, counted, harmless
-from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.store import Conversations
+from agent_runtime.conversation.conversation import Conversation
+from agent_runtime.conversation.store import Conversations
 from agent_runtime.errors import AgentRuntimeError, ConfigError
-from agent_runtime.messages import Message, Reply, Results, User
-from agent_runtime.sitting import checked_start
+from agent_runtime.messages import AssistantMessage, Message, ToolResultsMessage, UserMessage
+from agent_runtime.run.request import checked_start
 
 _HELP = """\
 /attach PATH...  Attach files or folders to the next message
@@ -75,7 +75,7 @@ class _Chat:
                 # Python turns this off, which makes a message of each line of a pasted text.
                 readline.parse_and_bind("set enable-bracketed-paste on")
                 for message in messages:
-                    if isinstance(message, User) and not message.from_runtime:
+                    if isinstance(message, UserMessage) and not message.from_runtime:
                         readline.add_history(harmless(message.text[:1000]))
 
     def take(self, line: str) -> None:
@@ -154,9 +154,9 @@ def _checked(paths: list[str]) -> list[str]:
 
 
 def _said(message: Message) -> str:
-    if isinstance(message, Results):
+    if isinstance(message, ToolResultsMessage):
         return "\n".join(f"  {c.signature[:100]}: {c.report[:200]}" for c in message.calls)
-    if isinstance(message, Reply):
+    if isinstance(message, AssistantMessage):
         return message.text or f"({counted(len(message.calls), 'call')})"
     return f"> {message.text}"
 

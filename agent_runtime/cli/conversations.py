@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 
 from agent_runtime.cli.terminal import Terminal
-from agent_runtime.context.store import Conversations
+from agent_runtime.conversation.store import Conversations
 from agent_runtime.errors import ConfigError
 
 

@@ -11,12 +11,12 @@ from agent_runtime.cli.setup import model_from
 from agent_runtime.cli.terminal import Terminal, counted
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.errors import AgentRuntimeError, SandboxError
-from agent_runtime.messages import Listing, Prompt, User
-from agent_runtime.models.model import Rules
-from agent_runtime.models.server.model import ServerModel
+from agent_runtime.messages import Prompt, ToolDefinition, UserMessage
+from agent_runtime.models.model import GenerationParams
+from agent_runtime.models.remote.model import ServerModel
 from agent_runtime.sandbox import Sandbox, diagnose
-from agent_runtime.tools.catalogue import Catalogue, ToolLike
 from agent_runtime.tools.mcp import MCP
+from agent_runtime.tools.registry import ToolLike, ToolRegistry
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _sandbox() -> str:
 
 
 def _count(tools: ToolLike) -> str:
-    return counted(len(Catalogue(tools).snapshot()), "tool")
+    return counted(len(ToolRegistry(tools).snapshot()), "tool")
 
 
 def _model(args: Namespace) -> list[Check]:
@@ -91,7 +91,7 @@ def _served(model: ServerModel) -> str:
 
 def _answers(model: ServerModel) -> str:
     """A server may list its models with no key, or be started with no support for tools."""
-    tools = (Listing("ping", "Check the line.", {"type": "object", "properties": {}}),)
-    prompt = Prompt("", tools, (User("Hello."),))
-    asyncio.run(model.generate(prompt, Rules(tools, max_tokens=1), lambda _: None))
+    tools = (ToolDefinition("ping", "Check the line.", {"type": "object", "properties": {}}),)
+    prompt = Prompt("", tools, (UserMessage("Hello."),))
+    asyncio.run(model.generate(prompt, GenerationParams(tools, max_tokens=1), lambda _: None))
     return f"{model.url} answers a request with tools"

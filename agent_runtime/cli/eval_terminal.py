@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from agent_runtime._utils.portal import Portal
 from agent_runtime.cli.flags.shared import add_agent
 from agent_runtime.cli.setup import agent_from
 from agent_runtime.cli.terminal import Terminal
@@ -22,7 +23,6 @@ from agent_runtime.evals.terminal.task import Options
 from agent_runtime.evals.terminal.trial import Outcome, Player, Trial
 from agent_runtime.events import to_jsonable
 from agent_runtime.models.load import DEFAULT_MODEL
-from agent_runtime.portal import Portal
 from agent_runtime.sandbox import Sandbox
 from agent_runtime.sandbox.host import digest
 

@@ -7,12 +7,12 @@ from argparse import Namespace
 from collections.abc import Generator
 from contextlib import closing
 
+from agent_runtime._utils.files import Files
 from agent_runtime.cli import NO_ANSWER
 from agent_runtime.cli.setup import agent_from
 from agent_runtime.cli.terminal import Terminal, counted
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Done, Event
-from agent_runtime.files import Files
 from agent_runtime.messages import Result
 
 

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_runtime.agent import Agent
-from agent_runtime.budget import Budget
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.models.load import is_url, load_model
-from agent_runtime.resources import ModelSource
-from agent_runtime.tools.catalogue import ToolLike
-from agent_runtime.tools.executor import Approver
+from agent_runtime.run.budget import Budget
+from agent_runtime.run.executor import Approver
+from agent_runtime.run.resources import ModelSource
 from agent_runtime.tools.mcp import MCP
+from agent_runtime.tools.registry import ToolLike
 
 if TYPE_CHECKING:
-    from agent_runtime.models.local import LocalModel
-    from agent_runtime.models.server.model import ServerModel
+    from agent_runtime.models.local.model import LocalModel
+    from agent_runtime.models.remote.model import ServerModel
 
 API_KEY = "AGENT_RUNTIME_API_KEY"
 

@@ -6,11 +6,11 @@ from agent_runtime.cli.setup import tools_from
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.load import tool_counter
-from agent_runtime.tools.catalogue import Catalogue
+from agent_runtime.tools.registry import ToolRegistry
 
 
 def main(args: Namespace, terminal: Terminal) -> int:
-    tools = Catalogue(tools_from(args)).snapshot()
+    tools = ToolRegistry(tools_from(args)).snapshot()
     if not tools:
         raise ConfigError("There are no tools to show. Add --tools, --mcp or --sandbox.")
     if args.query:

@@ -3,26 +3,26 @@
 from collections import Counter
 from dataclasses import replace
 
-from agent_runtime.context.clipping import Clipper
-from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.frame import Ruler
+from agent_runtime.context.budget import PromptBudget
 from agent_runtime.context.intake import taken_in
-from agent_runtime.context.view import Entry
-from agent_runtime.messages import Prompt, Reply, Results, User
+from agent_runtime.context.truncation import Truncator
+from agent_runtime.context.view import PromptEntry
+from agent_runtime.conversation.conversation import Conversation
+from agent_runtime.messages import AssistantMessage, Prompt, ToolResultsMessage, UserMessage
 
 
-def breakdown(conversation: Conversation, ruler: Ruler) -> dict[str, int]:
+def breakdown(conversation: Conversation, ruler: PromptBudget) -> dict[str, int]:
     """Tokens by kind. Each message counts for what it adds to those before it."""
-    view = taken_in(conversation, ruler, Clipper(""))
+    view = taken_in(conversation, ruler, Truncator(""))
     model, instructions = ruler.model, ruler.instructions
-    blank = (User("."),)
+    blank = (UserMessage("."),)
     size = model.count(Prompt(instructions, (), blank))
     parts = Counter({"instructions": size})
     with_tools = model.count(Prompt(instructions, view.tools, blank))
     parts["tools"], size = with_tools - size, with_tools
     for number, entry in enumerate(filter(None, (view.recap, *view.entries)), 1):
         prompt = Prompt(instructions, view.tools, view.messages[:number])
-        if not isinstance(entry.shown, Reply) and entry.shown.tools:
+        if not isinstance(entry.shown, AssistantMessage) and entry.shown.tools:
             bare = (*prompt.messages[:-1], entry.offering(()).shown)
             added = model.count(prompt) - model.count(replace(prompt, messages=bare))
             parts["tools"] += added
@@ -33,9 +33,9 @@ def breakdown(conversation: Conversation, ruler: Ruler) -> dict[str, int]:
     return {**parts, "free": max(0, ruler.budget - size)}
 
 
-def _kind(entry: Entry) -> str:
+def _kind(entry: PromptEntry) -> str:
     if entry.position is None:
         return "passages and attachments"
-    if isinstance(entry.shown, Results):
+    if isinstance(entry.shown, ToolResultsMessage):
         return "results"
-    return "replies" if isinstance(entry.shown, Reply) else "requests"
+    return "replies" if isinstance(entry.shown, AssistantMessage) else "requests"

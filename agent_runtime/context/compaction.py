@@ -4,11 +4,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from agent_runtime.context.clipping import MIN_CHARACTERS, Clipper
 from agent_runtime.context.media import with_only
-from agent_runtime.context.view import Entry, View, toolless
-from agent_runtime.messages import Reply, Results, ToolSpec, User
-from agent_runtime.tools.offer import Offer
+from agent_runtime.context.truncation import MIN_CHARACTERS, Truncator
+from agent_runtime.context.view import PromptEntry, PromptView, toolless
+from agent_runtime.messages import AssistantMessage, ToolResultsMessage, ToolSpec, UserMessage
+from agent_runtime.tools.toolset import RunToolset
 
 # Well under the budget, as each compaction makes the model read its prompt again.
 _TARGET_SHARE = 0.5
@@ -26,22 +26,26 @@ class Compaction:
 
     def __init__(
         self,
-        view: View,
+        view: PromptView,
         position: int,
-        offer: Offer,
+        offer: RunToolset,
         wanted: Sequence[ToolSpec],
-        clipper: Clipper,
-        count: Callable[[View], int],
+        clipper: Truncator,
+        count: Callable[[PromptView], int],
         budget: int,
     ) -> None:
         self._view, self._offer, self._wanted = view, offer, wanted
         self._clipper, self._count, self._budget = clipper, count, budget
         self._start, request = view.locate(position)
-        latest = (e.shown for e in view.entries[-2:] if isinstance(e.shown, Results))
+        latest = (e.shown for e in view.entries[-2:] if isinstance(e.shown, ToolResultsMessage))
         self._fresh = [tool for results in latest for tool in results.tools]
         entries = toolless(view.entries)
         self._head = entries[self._start : request + 1]
-        replies = [n for n in range(request, len(entries)) if isinstance(entries[n].shown, Reply)]
+        replies = [
+            n
+            for n in range(request, len(entries))
+            if isinstance(entries[n].shown, AssistantMessage)
+        ]
         self._steps = replies[1:]
         last_step = replies[-1] if replies else len(entries)
         self._entries = tuple(
@@ -70,7 +74,7 @@ class Compaction:
             return len(self._entries)  # Even the bare bones of the last step do not fit.
         return cut
 
-    def apply(self, cut: int, recap: Entry | None) -> View:
+    def apply(self, cut: int, recap: PromptEntry | None) -> PromptView:
         """Drop unused tools, and used ones too if they crowd the request. Then clip."""
         self._view = replace(self._view, recap=recap)
         kept, bones, request = self._kept(cut), self._bones(cut), self._head[-1]
@@ -84,39 +88,44 @@ class Compaction:
             [recap] = self._clipper.to_fit(
                 [recap],
                 self._budget,
-                lambda es: self._count(View(kept, tuple(tools), es[0])),
+                lambda es: self._count(PromptView(kept, tuple(tools), es[0])),
             )
-            if self._count(View(kept, tuple(tools), recap)) > self._budget:
+            if self._count(PromptView(kept, tuple(tools), recap)) > self._budget:
                 recap = None
         return replace(self._view, entries=kept, tools=tuple(tools), recap=recap, partial=True)
 
-    def _shrunk(self, entry: Entry) -> Entry:
+    def _shrunk(self, entry: PromptEntry) -> PromptEntry:
         entry = with_only(entry)
-        if isinstance(entry.shown, Results):
+        if isinstance(entry.shown, ToolResultsMessage):
             return self._clipper.under(entry, _OLD_RESULT_CHARACTERS)
         return self._clipper.under(entry, _OLD_FILE_CHARACTERS) if entry.lasting else entry
 
     def _begins_a_request(self, index: int) -> bool:
         after_a_note = index and self._entries[index - 1].position is None
-        return isinstance(self._entries[index].shown, User) and not after_a_note
+        return isinstance(self._entries[index].shown, UserMessage) and not after_a_note
 
-    def _kept(self, cut: int) -> tuple[Entry, ...]:
+    def _kept(self, cut: int) -> tuple[PromptEntry, ...]:
         """Passages for earlier requests go too, as they can be recalled again."""
         rest = (
             e for e in self._entries[cut:] if e.position is not None or e.lasting or e in self._head
         )
         return (*self._head * (cut > self._start), *rest)
 
-    def _under(self, entry: Entry) -> Entry:
+    def _under(self, entry: PromptEntry) -> PromptEntry:
         return entry if entry is self._head[-1] else self._clipper.under(entry, MIN_CHARACTERS)
 
-    def _bones(self, cut: int) -> list[Entry]:
+    def _bones(self, cut: int) -> list[PromptEntry]:
         return [e if e is self._head[-1] else self._under(with_only(e)) for e in self._kept(cut)]
 
-    def _tools(self, kept: Sequence[Entry]) -> list[ToolSpec]:
-        used = (call.name for e in kept if isinstance(e.shown, Reply) for call in e.shown.calls)
+    def _tools(self, kept: Sequence[PromptEntry]) -> list[ToolSpec]:
+        used = (
+            call.name
+            for e in kept
+            if isinstance(e.shown, AssistantMessage)
+            for call in e.shown.calls
+        )
         listings = filter(None, map(self._offer.listing, dict.fromkeys(used)))
         return list({tool.name: tool for tool in (*self._wanted, *self._fresh, *listings)}.values())
 
-    def _size(self, tools: Sequence[ToolSpec], entries: Sequence[Entry]) -> int:
+    def _size(self, tools: Sequence[ToolSpec], entries: Sequence[PromptEntry]) -> int:
         return self._count(replace(self._view, entries=tuple(entries), tools=tuple(tools)))

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.attachments import outline
 from agent_runtime.context import summary
-from agent_runtime.context.frame import Frame, Ruler
-from agent_runtime.context.memory import disarmed, headed
+from agent_runtime.context.budget import Frame, PromptBudget
+from agent_runtime.context.history import disarmed, headed
 from agent_runtime.events import Notice
 from agent_runtime.messages import Document
-from agent_runtime.portal import in_thread
 
 _WHOLE_SHARE = 0.5
 _PART_SHARE = 0.75
@@ -19,7 +19,7 @@ _OUTLINE_SHARE = {True: 0.04, False: 0.25}
 """By whether passages match the request."""
 
 
-def whole(ruler: Ruler, documents: Sequence[Document]) -> str | None:
+def whole(ruler: PromptBudget, documents: Sequence[Document]) -> str | None:
     """None if they are too long."""
     room = ruler.share(_WHOLE_SHARE)
     if sum(len(document.text) for document in documents) > 10 * room:

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from agent_runtime.context.conversation import Conversation
-from agent_runtime.context.frame import Ruler
-from agent_runtime.context.haystack import merged, sentences
-from agent_runtime.context.memory import LIKELY, Passage, Source, disarmed, headed
-from agent_runtime.context.view import View, texts
+from agent_runtime.context.budget import PromptBudget
+from agent_runtime.context.history import LIKELY, Passage, Source, disarmed, headed
+from agent_runtime.context.view import PromptView, texts
+from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import ToolError
-from agent_runtime.tools.embeddings import EmbedderSource
-from agent_runtime.tools.offer import RECALL_NAME
+from agent_runtime.retrieval.embeddings import EmbedderSource
+from agent_runtime.retrieval.proximity import merged, sentences
 from agent_runtime.tools.search_text import clip
 from agent_runtime.tools.tool import Tool
+from agent_runtime.tools.toolset import RECALL_NAME
 
 _PAGE_SHARE = 0.3
 _LONG_REQUEST = 400
@@ -27,14 +27,16 @@ _NEAR_THE_BEST = {True: 0.75, False: 0.7}
 
 
 class Recall:
-    def __init__(self, conversation: Conversation, embedder: EmbedderSource, ruler: Ruler) -> None:
+    def __init__(
+        self, conversation: Conversation, embedder: EmbedderSource, ruler: PromptBudget
+    ) -> None:
         self._conversation, self._embedder, self._ruler = conversation, embedder, ruler
         self._page_tokens = ruler.share(_PAGE_SHARE)
         self._page_sizes: dict[str, int] = {}
         self._found: dict[int, list[Passage]] = {}
         """For the request, by how many messages were searched. A compaction asks again."""
 
-    def for_request(self, view: View) -> list[Passage]:
+    def for_request(self, view: PromptView) -> list[Passage]:
         """The passages that match the request and that `view` does not show, best first."""
         request, memory = self._conversation.request, self._conversation.memory
         long = len(request.text) > _LONG_REQUEST and not request.documents

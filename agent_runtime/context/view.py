@@ -5,11 +5,17 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from agent_runtime.messages import Message, Reply, Results, ToolSpec, User
+from agent_runtime.messages import (
+    AssistantMessage,
+    Message,
+    ToolResultsMessage,
+    ToolSpec,
+    UserMessage,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class PromptEntry:
     whole: Message
     shown: Message
     position: int | None = None
@@ -20,22 +26,22 @@ class Entry:
     """A note that stays for as long as its request does."""
 
     @classmethod
-    def note(cls, text: str, *, lasting: bool = False) -> "Entry":
-        message = User(text, from_runtime=True)
+    def note(cls, text: str, *, lasting: bool = False) -> "PromptEntry":
+        message = UserMessage(text, from_runtime=True)
         return cls(message, message, lasting=lasting)
 
-    def offering(self, tools: Sequence[ToolSpec]) -> "Entry":
-        if isinstance(self.shown, Reply) or self.shown.tools == tuple(tools):
+    def offering(self, tools: Sequence[ToolSpec]) -> "PromptEntry":
+        if isinstance(self.shown, AssistantMessage) or self.shown.tools == tuple(tools):
             return self
         return replace(self, shown=replace(self.shown, tools=tuple(tools)))
 
 
 @dataclass(frozen=True)
-class View:
-    entries: tuple[Entry, ...] = ()
+class PromptView:
+    entries: tuple[PromptEntry, ...] = ()
     tools: tuple[ToolSpec, ...] = ()
     """Those at the head of the prompt."""
-    recap: Entry | None = None
+    recap: PromptEntry | None = None
     """Stands for the messages that have left."""
     taken: int = 0
     """How many of the conversation's messages it has taken in."""
@@ -55,20 +61,20 @@ class View:
             start -= 1
         return start, index
 
-    def before(self, position: int) -> "View":
+    def before(self, position: int) -> "PromptView":
         if self.taken <= position:
             return self
         return replace(self, entries=self.entries[: self.locate(position)[0]], taken=position)
 
 
-def toolless(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+def toolless(entries: Iterable[PromptEntry]) -> tuple[PromptEntry, ...]:
     return tuple(entry.offering(()) for entry in entries)
 
 
 def texts(message: Message) -> list[str]:
-    if isinstance(message, Results):
+    if isinstance(message, ToolResultsMessage):
         return [text for call in message.calls for text in (call.output, call.error or "")]
-    calls = message.calls if isinstance(message, Reply) else ()
+    calls = message.calls if isinstance(message, AssistantMessage) else ()
     values = (value for call in calls for value in call.arguments.values())
     return [message.text, *map(as_text, values)]
 

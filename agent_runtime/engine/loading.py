@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from agent_runtime._utils.home import state_dir
 from agent_runtime.engine import weights
 from agent_runtime.engine.architecture import FAMILIES, Architecture
 from agent_runtime.engine.graphs import record_on_cuda
@@ -19,7 +20,6 @@ from agent_runtime.engine.network import Network
 from agent_runtime.engine.pages import Page, Segment, Sequence
 from agent_runtime.engine.stock import StockNetwork
 from agent_runtime.errors import ConfigError, ModelError, cause_of
-from agent_runtime.home import state_dir
 
 log = logging.getLogger("agent_runtime")
 

@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_runtime._utils.home import replacing, state_dir
 from agent_runtime.engine.pages import Sequence
 from agent_runtime.engine.spill import pack
 from agent_runtime.errors import ModelError
-from agent_runtime.home import replacing, state_dir
 
 MAX_BYTES = 8 << 30
 _FORMAT = 1

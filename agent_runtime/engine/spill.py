@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from safetensors import torch as safetensors
 
+from agent_runtime._utils.home import state_dir
 from agent_runtime.engine.pages import Copy, Page
-from agent_runtime.home import state_dir
 
 _MAX_FILES = 128
 

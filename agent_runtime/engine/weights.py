@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from agent_runtime._utils.home import replacing
 from agent_runtime.engine.kernels import Kernel, Linear
-from agent_runtime.home import replacing
 
 log = logging.getLogger("agent_runtime")
 

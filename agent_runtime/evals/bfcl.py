@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from agent_runtime.agent import Agent
-from agent_runtime.budget import Budget
 from agent_runtime.evals.bfcl_data import Case, to_tool
 from agent_runtime.evals.bfcl_rules import is_right
 from agent_runtime.messages import Result
 from agent_runtime.models.model import Model
+from agent_runtime.run.budget import Budget
 
 log = logging.getLogger("agent_runtime")
 

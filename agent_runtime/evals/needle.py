@@ -11,7 +11,7 @@ from typing import Any
 from agent_runtime.agent import Agent
 from agent_runtime.attachments import read_attachment
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Prompt, User
+from agent_runtime.messages import Prompt, UserMessage
 from agent_runtime.models.model import Model
 
 log = logging.getLogger("agent_runtime")
@@ -119,7 +119,7 @@ def _hide(
 ) -> tuple[int, list[Needle]]:
     """Make `lines` about `tokens` long, with facts spread evenly. Returns those to ask for."""
     sample = chance.choices(lines, k=2000)
-    each = model.count(Prompt("", (), (User("\n".join(sample)),))) / len(sample)
+    each = model.count(Prompt("", (), (UserMessage("\n".join(sample)),))) / len(sample)
     length = max(count, int(tokens / each))
     lines[:] = (lines * (length // len(lines) + 1))[:length]
     facts = facts[: max(count, min(len(facts), tokens // 1000))]
@@ -127,7 +127,7 @@ def _hide(
         lines[round(number * (length - 1) / max(1, len(facts) - 1))] += f"\n{needle.fact}"
     asked = [facts[round(n * (len(facts) - 1) / max(1, count - 1))] for n in range(count)]
     parts = ("\n".join(lines[start : start + 2000]) for start in range(0, length, 2000))
-    return sum(model.count(Prompt("", (), (User(part),))) for part in parts), asked
+    return sum(model.count(Prompt("", (), (UserMessage(part),))) for part in parts), asked
 
 
 def _filler(path: str) -> list[str]:

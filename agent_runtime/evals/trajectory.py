@@ -13,7 +13,14 @@ from itertools import pairwise
 from typing import Any
 
 from agent_runtime.events import to_jsonable
-from agent_runtime.messages import Call, Message, Reply, Results, Usage, User
+from agent_runtime.messages import (
+    AssistantMessage,
+    Call,
+    Message,
+    ToolResultsMessage,
+    Usage,
+    UserMessage,
+)
 
 Json = dict[str, Any]
 
@@ -45,20 +52,22 @@ def to_atif(
 
 
 def usage_of(messages: Iterable[Message]) -> Usage:
-    return sum((m.usage for m in messages if isinstance(m, Reply)), Usage())
+    return sum((m.usage for m in messages if isinstance(m, AssistantMessage)), Usage())
 
 
 def _steps(messages: list[Message]) -> Iterator[Json]:
     for index, (message, following) in enumerate(pairwise([*messages, None])):
-        if isinstance(message, User):
+        if isinstance(message, UserMessage):
             yield _request(message)
-        elif isinstance(message, Reply):
-            yield _turn(message, following if isinstance(following, Results) else None, index)
-        elif message and not (index and isinstance(messages[index - 1], Reply)):
-            yield _turn(Reply(""), message, index)
+        elif isinstance(message, AssistantMessage):
+            yield _turn(
+                message, following if isinstance(following, ToolResultsMessage) else None, index
+            )
+        elif message and not (index and isinstance(messages[index - 1], AssistantMessage)):
+            yield _turn(AssistantMessage(""), message, index)
 
 
-def _request(user: User) -> Json:
+def _request(user: UserMessage) -> Json:
     media = f"\n[{len(user.media)} image(s) or sound(s)]" if user.media else ""
     documents = "".join(f"\n[Attached: {document.name}]" for document in user.documents)
     return {
@@ -68,7 +77,7 @@ def _request(user: User) -> Json:
     }
 
 
-def _turn(reply: Reply, results: Results | None, index: int) -> Json:
+def _turn(reply: AssistantMessage, results: ToolResultsMessage | None, index: int) -> Json:
     step: Json = {"source": "agent", "message": reply.text, "metrics": _metrics(reply.usage)}
     if reply.timing:
         step |= {"timestamp": _iso(reply.timing.started), "extra": {"timing": asdict(reply.timing)}}

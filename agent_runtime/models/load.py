@@ -8,16 +8,16 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
+from agent_runtime._utils.portal import in_fresh_thread
+from agent_runtime._utils.quiet import quiet
 from agent_runtime.engine.options import EngineOptions
 from agent_runtime.errors import AgentRuntimeError, ConfigError, ModelError, cause_of
 from agent_runtime.messages import ToolSpec
-from agent_runtime.models.hub import cached_model, find_draft_model, find_model
-from agent_runtime.models.server.options import ServerOptions, SharedOptions
-from agent_runtime.portal import apart
-from agent_runtime.quiet import quiet
+from agent_runtime.models.local.hub import cached_model, find_draft_model, find_model
+from agent_runtime.models.remote.options import ServerOptions, SharedOptions
 
 if TYPE_CHECKING:
-    from agent_runtime.models.local import LocalModel
+    from agent_runtime.models.local.model import LocalModel
 
 log = logging.getLogger("agent_runtime")
 
@@ -81,7 +81,7 @@ def load_model(name: Name | None = None, **given: Any) -> "LocalModel | Any":
         raise TypeError(f"load_model has no option {unknown.pop()!r}.")
     options, chosen = _Options(**given), _chosen(name)
     if is_url(chosen):
-        from agent_runtime.models.server.model import ServerModel
+        from agent_runtime.models.remote.model import ServerModel
 
         options.allow_only(ServerOptions, reason="is for a local model, and not for a server")
         return ServerModel(chosen, options)
@@ -96,17 +96,17 @@ def is_url(name: Name | None) -> bool:
 
 def tool_counter(name: Name | None, dialect: str | None) -> Callable[[ToolSpec], int]:
     """Counts a tool's prompt tokens for a model, with no need of its weights or its server."""
-    from agent_runtime.models.dialects import pick_dialect
+    from agent_runtime.models.formats import pick_dialect
 
     if is_url(name):
-        from agent_runtime.models.server.counting import estimate
+        from agent_runtime.models.remote.counting import estimate
 
         return lambda tool: estimate(pick_dialect(dialect, "").write_tool(tool))
-    from agent_runtime.models.transcript import Transcript
-    from agent_runtime.models.vocabulary import Vocabulary
+    from agent_runtime.models.local.encoder import PromptEncoder
+    from agent_runtime.models.local.tokenizer import ChatTokenizer
 
-    vocabulary = Vocabulary(find_model(_chosen(name), weights=False))
-    return Transcript(
+    vocabulary = ChatTokenizer(find_model(_chosen(name), weights=False))
+    return PromptEncoder(
         vocabulary, pick_dialect(dialect, vocabulary.template), think=False
     ).count_tool
 
@@ -129,7 +129,7 @@ def _load_local(name: str, options: _Options) -> "LocalModel":
         draft_folders = dict.fromkeys(_KINDS, found)
     log.info("Loading %s", name)
     try:
-        return apart(lambda: _load(name, folder, draft_folders, options))
+        return in_fresh_thread(lambda: _load(name, folder, draft_folders, options))
     except AgentRuntimeError:
         raise
     except Exception as error:
@@ -147,15 +147,15 @@ def _wants_a_draft_model(options: _Options) -> bool:
 
 def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -> "LocalModel":
     from agent_runtime.engine.build import build_engine
-    from agent_runtime.models.dialects import pick_dialect
-    from agent_runtime.models.local import LocalModel
-    from agent_runtime.models.vocabulary import Vocabulary
+    from agent_runtime.models.formats import pick_dialect
+    from agent_runtime.models.local.model import LocalModel
+    from agent_runtime.models.local.tokenizer import ChatTokenizer
 
     with quiet():  # The stock model runs only for a check, so its advice on speed would mislead.
-        vocabulary = Vocabulary(folder)
+        vocabulary = ChatTokenizer(folder)
         dialect = pick_dialect(options.dialect, vocabulary.template)
         for draft in set(drafts.values()):
-            if Vocabulary(draft).id != vocabulary.id:
+            if ChatTokenizer(draft).id != vocabulary.id:
                 raise ConfigError(
                     f"The draft model {draft} has another vocabulary. Use one of the same family."
                 )

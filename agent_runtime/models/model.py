@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from agent_runtime.events import Prefill, Text
-from agent_runtime.messages import Call, Modality, Prompt, Reply, ToolSpec, Usage
+from agent_runtime.messages import AssistantMessage, Call, Modality, Prompt, ToolSpec, Usage
 
 MAX_CALLS = 32
 OUTPUT_TOKENS = 512
@@ -21,7 +21,7 @@ class AnswerFormat:
 
 
 @dataclass(frozen=True)
-class Rules:
+class GenerationParams:
     """What the model may write in one turn."""
 
     tools: tuple[ToolSpec, ...] = ()
@@ -38,19 +38,19 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Turn:
-    reply: Reply
+class ModelResponse:
+    reply: AssistantMessage
     usage: Usage
     cut_off: bool = False
 
-    def second_try(self, rules: Rules) -> Rules | None:
+    def second_try(self, params: GenerationParams) -> GenerationParams | None:
         """For asking again without tools. None if `max_tokens` would not pay for the prompt too."""
-        left = rules.max_tokens
+        left = params.max_tokens
         if left is not None:
             left -= self.usage.output_tokens + self.usage.input_tokens
             if left < 1:
                 return None
-        return replace(rules, tools=(), must_call=False, max_tokens=left)
+        return replace(params, tools=(), must_call=False, max_tokens=left)
 
 
 Listener = Callable[[Prefill | Text | Call], None]
@@ -89,14 +89,16 @@ class Model(Protocol):
     def reading_seconds(self, tokens: int) -> float | None:
         """About how long that many uncached tokens take, if known."""
 
-    async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
+    async def generate(
+        self, prompt: Prompt, params: GenerationParams, listen: Listener
+    ) -> ModelResponse:
         """Write one turn. Each call goes to `listen` as soon as it is whole."""
 
 
 @runtime_checkable
-class Pinning(Protocol):
+class SupportsPinning(Protocol):
     async def pin(self, prompt: Prompt, seconds: float) -> str: ...
 
 
-def hard_cap(model: Model) -> int:
+def max_prompt_tokens(model: Model) -> int:
     return model.context_limit - min(OUTPUT_TOKENS, model.context_limit // 2)

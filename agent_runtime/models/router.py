@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, Overloaded
 from agent_runtime.events import Prefill, Text
 from agent_runtime.messages import (
@@ -18,17 +19,22 @@ from agent_runtime.messages import (
     Prompt,
     ToolSpec,
     Usage,
-    User,
+    UserMessage,
     media_of,
     modality,
 )
 from agent_runtime.models.load import Name, load_model
-from agent_runtime.models.model import Listener, Model, Rules, Turn, hard_cap
-from agent_runtime.portal import in_thread
+from agent_runtime.models.model import (
+    GenerationParams,
+    Listener,
+    Model,
+    ModelResponse,
+    max_prompt_tokens,
+)
 
 log = logging.getLogger("agent_runtime")
 
-Rule = Callable[[str, Rules], int]
+Rule = Callable[[str, GenerationParams], int]
 """From a request's text and its first turn's rules, the position of the model to start with."""
 
 DOWN_SECONDS = 30.0
@@ -37,10 +43,10 @@ _SEVERAL = re.compile(r"\b(also|then|both|each|respectively)\b|[.?!;]\s+\S.*[.?!
 _THOUGHT = re.compile(r"```|\b(why|prove|explain|compare|analy[sz]e|debug|implement|plan)\b", re.I)
 
 
-def signs_of_difficulty(request: str, rules: Rules) -> int:
+def signs_of_difficulty(request: str, params: GenerationParams) -> int:
     """The default rule: one model up for each sign."""
     start = request[:1000]
-    long, choice = len(request.encode(errors="replace")) > 240, len(rules.tools) > 4
+    long, choice = len(request.encode(errors="replace")) > 240, len(params.tools) > 4
     return long + choice + bool(_SEVERAL.search(start)) + bool(_THOUGHT.search(start))
 
 
@@ -120,8 +126,10 @@ class Router:
     def reading_seconds(self, tokens: int) -> float | None:
         return max(filter(None, (m.reading_seconds(tokens) for m in self.models)), default=None)
 
-    async def generate(self, prompt: Prompt, rules: Rules, listen: Listener) -> Turn:
-        requests = [m for m in prompt.messages if isinstance(m, User) and not m.from_runtime]
+    async def generate(
+        self, prompt: Prompt, params: GenerationParams, listen: Listener
+    ) -> ModelResponse:
+        requests = [m for m in prompt.messages if isinstance(m, UserMessage) and not m.from_runtime]
         started, failures = False, list[ModelError]()
 
         def watch(update: Prefill | Text | Call) -> None:
@@ -129,11 +137,11 @@ class Router:
             started |= not isinstance(update, Prefill)
             listen(update)
 
-        for place in await in_thread(lambda: self._order(requests, rules)):
+        for place in await in_thread(lambda: self._order(requests, params)):
             member = self._members[place]
             try:
                 model = await in_thread(partial(self._able, member, prompt))
-                turn = await model.generate(prompt, rules, watch)
+                turn = await model.generate(prompt, params, watch)
             except ModelError as error:
                 if isinstance(error, Overloaded):
                     member.down_until = time.monotonic() + DOWN_SECONDS
@@ -149,29 +157,29 @@ class Router:
                 return turn
         raise _joined(failures)
 
-    def _remember(self, request: User, place: int) -> None:
+    def _remember(self, request: UserMessage, place: int) -> None:
         with self._lock:
             self._places.pop(key := _key(request), None)
             self._places[key] = place
             if len(self._places) > _KEPT_PLACES:
                 del self._places[next(iter(self._places))]
 
-    def _order(self, requests: list[User], rules: Rules) -> list[int]:
+    def _order(self, requests: list[UserMessage], params: GenerationParams) -> list[int]:
         """The wanted model, larger ones, then smaller ones. Those that were down come last."""
         members, now = self()._members, time.monotonic()
-        wanted = min(self._wanted(requests, rules), len(members) - 1)
+        wanted = min(self._wanted(requests, params), len(members) - 1)
         order = [*range(wanted, len(members)), *reversed(range(wanted))]
         return sorted(order, key=lambda place: members[place].down_until > now)
 
-    def _wanted(self, requests: list[User], rules: Rules) -> int:
-        if rules.struggling:
+    def _wanted(self, requests: list[UserMessage], params: GenerationParams) -> int:
+        if params.struggling:
             return len(self._members)
         with self._lock:  # A summary goes to the model that has read those messages.
-            own = requests if rules.summarising else requests[-1:]
+            own = requests if params.summarising else requests[-1:]
             known = [self._places[key] for key in map(_key, own) if key in self._places]
-        if known or rules.summarising or not requests:
+        if known or params.summarising or not requests:
             return known[-1] if known else 0
-        wanted = self._rule(requests[-1].text, rules)
+        wanted = self._rule(requests[-1].text, params)
         if not isinstance(wanted, int) or wanted < 0:
             raise ConfigError(f"A router's rule gives a model's position from 0, not {wanted!r}.")
         return wanted
@@ -181,7 +189,7 @@ class Router:
         if missing := _needs(prompt) - model.takes:
             raise ModelError(f"{model.name} takes no {' or '.join(sorted(missing))}.")
         size, limit = model.count(prompt), model.context_limit
-        if size > hard_cap(model):
+        if size > max_prompt_tokens(model):
             raise ContextOverflow(
                 f"{size:,} tokens leave {model.name} no room to write in its {limit:,}."
             )
@@ -198,7 +206,7 @@ class Router:
             return member.model
 
 
-def _key(request: User) -> tuple[float, int]:
+def _key(request: UserMessage) -> tuple[float, int]:
     """Not the object, since a prompt holds a copy once the request's tools or media change."""
     return request.time, hash(request.text)
 

@@ -4,9 +4,9 @@ import io
 import tarfile
 from pathlib import Path, PurePosixPath
 
+from agent_runtime._utils.files import is_inside
 from agent_runtime.attachments import folder_files
 from agent_runtime.errors import SandboxError
-from agent_runtime.files import is_inside
 
 MAX_COPY = 128 << 20
 TOO_LARGE = f"A copy may hold {MAX_COPY >> 20} MiB. For more, use workspace=."

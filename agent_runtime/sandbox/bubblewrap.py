@@ -9,10 +9,10 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from agent_runtime._utils.files import extract_own
+from agent_runtime._utils.home import state_dir
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
-from agent_runtime.files import extract_own
-from agent_runtime.home import state_dir
-from agent_runtime.portal import in_thread
 from agent_runtime.sandbox import guest
 from agent_runtime.sandbox.container import Container, Launch
 from agent_runtime.sandbox.host import Unusable, build, digest, probe, warn_once

@@ -3,10 +3,10 @@
 import posixpath
 import re
 
+from agent_runtime._utils.files import Files
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
-from agent_runtime.files import Files
 from agent_runtime.messages import Image
-from agent_runtime.portal import in_thread
 from agent_runtime.sandbox.archive import MAX_COPY, TOO_LARGE, unpack
 from agent_runtime.sandbox.container import Container
 from agent_runtime.sandbox.output import Capture, Execution

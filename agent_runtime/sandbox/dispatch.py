@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from agent_runtime._utils.files import Files
 from agent_runtime.errors import SandboxError
-from agent_runtime.files import Files
 from agent_runtime.sandbox.backend import Backend
 from agent_runtime.sandbox.given import Given
 from agent_runtime.sandbox.order import Turn

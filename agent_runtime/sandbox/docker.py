@@ -9,8 +9,8 @@ import os
 import shutil
 from functools import partial
 
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
-from agent_runtime.portal import in_thread
 from agent_runtime.sandbox import guest
 from agent_runtime.sandbox.container import Container, Launch
 from agent_runtime.sandbox.host import Unusable, build, digest, probe, run, warn_once

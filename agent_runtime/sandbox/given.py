@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_runtime._utils.files import stamp
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
-from agent_runtime.files import stamp
-from agent_runtime.portal import in_thread
 from agent_runtime.sandbox.archive import own_name, pack
 from agent_runtime.sandbox.pool import Box
 from agent_runtime.sandbox.settings import ATTACHMENTS

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
-from agent_runtime.portal import in_thread
 from agent_runtime.sandbox.output import Capture
 
 PROBE_SECONDS = 10

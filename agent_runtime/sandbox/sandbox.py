@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from agent_runtime._utils.files import Files, StrPath
+from agent_runtime._utils.portal import services
 from agent_runtime.errors import ConfigError, SandboxError
-from agent_runtime.files import Files, StrPath
-from agent_runtime.portal import services
 from agent_runtime.sandbox.archive import pack
 from agent_runtime.sandbox.backend import Backend, choose
 from agent_runtime.sandbox.dispatch import Dispatcher

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from agent_runtime.context.conversation import Conversation
+from agent_runtime._utils.portal import CLEANUP_SECONDS, in_thread
+from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import AgentRuntimeError, Overloaded
-from agent_runtime.portal import CLEANUP_SECONDS, in_thread
 from agent_runtime.serve import limits
 from agent_runtime.serve.service import Service
 
@@ -90,7 +90,7 @@ class Client:
             yield conversation
         finally:
             self._unnamed -= 1
-            await self.service.agent.catalogue.end_session(conversation.session)
+            await self.service.agent.registry.end_session(conversation.session)
 
     @asynccontextmanager
     async def _keeping(self, name: str) -> AsyncIterator[Conversation]:
@@ -133,4 +133,4 @@ class Client:
                 self._lost.append(name)
             if self._open_stored or not conversation.messages:
                 del self._conversations[name]
-            await self.service.agent.catalogue.end_session(conversation.session)
+            await self.service.agent.registry.end_session(conversation.session)

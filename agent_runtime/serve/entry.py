@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypedDict, Unpack
 
+from agent_runtime._utils.portal import Portal
 from agent_runtime.errors import ConfigError
-from agent_runtime.portal import Portal
 from agent_runtime.serve.service import AgentSource, Service
 from agent_runtime.serve.tokens import checked, made_token
 

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agent_runtime.context.conversation import Conversation
+from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import ConfigError
 from agent_runtime.serve import limits
 from agent_runtime.serve.client import STOPPING, Client
@@ -128,6 +128,6 @@ def _listen(port: int) -> socket.socket:
 
 
 def _stored(token: str, name: str) -> Conversation:
-    from agent_runtime.context.store import Conversations  # Not needed for the handshake.
+    from agent_runtime.conversation.store import Conversations  # Not needed for the handshake.
 
     return Conversations(store_of(token)).open(name)

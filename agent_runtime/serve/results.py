@@ -7,11 +7,11 @@ from typing import Any
 
 import mcp_types as types
 
+from agent_runtime._utils.files import Files
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import to_jsonable
-from agent_runtime.files import Files
-from agent_runtime.messages import Call, Listing, Result, encodable
-from agent_runtime.tools.executor import WAITING
+from agent_runtime.messages import Call, Result, ToolDefinition, encodable
+from agent_runtime.run.executor import WAITING
 
 _CANNOT_ASK = (
     "Not run: it needs the user's approval, and this client cannot ask for it (MCP elicitation). "
@@ -19,7 +19,7 @@ _CANNOT_ASK = (
 )
 
 
-def of_search(tools: Sequence[Listing]) -> types.CallToolResult:
+def of_search(tools: Sequence[ToolDefinition]) -> types.CallToolResult:
     return _result({"tools": [vars(tool) for tool in tools]})
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Listing
-from agent_runtime.portal import in_thread
-from agent_runtime.tools.picker import Picker
+from agent_runtime.messages import ToolDefinition
+from agent_runtime.tools.selector import ToolSelector
 from agent_runtime.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Service:
 
     agent: "Agent"
     has_sandbox: bool
-    _picker: Picker
+    _selector: ToolSelector
 
     def __init__(self, source: AgentSource) -> None:
         self._source = source
@@ -44,11 +44,11 @@ class Service:
         if not isinstance(agent, Agent):
             raise ConfigError(f"Give an Agent, or a function that makes one, not {agent!r:.80}.")
         self.agent = agent
-        self._picker = Picker(
+        self._selector = ToolSelector(
             _characters, _FOUND_CHARACTERS, FOUND, strict=True, embedder=agent.embedder
         )
-        await agent.catalogue.open()
-        homes = (getattr(t.function, "__module__", "") for t in agent.catalogue.tools().values())
+        await agent.registry.open()
+        homes = (getattr(t.function, "__module__", "") for t in agent.registry.tools().values())
         self.has_sandbox = Sandbox.__module__ in homes
         self._started.set()
 
@@ -61,15 +61,15 @@ class Service:
             try:
                 await self.agent.aclose()
             finally:
-                await self.agent.catalogue.close()
+                await self.agent.registry.close()
 
     def find(self, name: str) -> Tool | None:
         """As in a run, a tool with a broken definition is left out."""
-        tool = self.agent.catalogue.tools().get(name)
-        return tool if tool and self._picker.listing(tool) else None
+        tool = self.agent.registry.tools().get(name)
+        return tool if tool and self._selector.listing(tool) else None
 
-    async def search(self, query: str) -> list[Listing]:
-        tools = self.agent.catalogue.tools()
+    async def search(self, query: str) -> list[ToolDefinition]:
+        tools = self.agent.registry.tools()
         return await in_thread(lambda: self._search(tools, query))
 
     async def _make(self, make: Callable[[], "Agent"]) -> "Agent":
@@ -78,25 +78,25 @@ class Service:
             await asyncio.wait_for(self._needed.wait(), _HEAD_START_SECONDS)
         return await in_thread(make)
 
-    def _search(self, tools: dict[str, Tool], query: str) -> list[Listing]:
+    def _search(self, tools: dict[str, Tool], query: str) -> list[ToolDefinition]:
         if len(tools) <= SMALL_CATALOGUE:
-            best = _by_words([t for t in tools.values() if self._picker.listing(t)], query)
+            best = _by_words([t for t in tools.values() if self._selector.listing(t)], query)
         else:
-            best = [*self._picker.search(tools, tools, query, FOUND, _FOUND_CHARACTERS)]
+            best = [*self._selector.search(tools, tools, query, FOUND, _FOUND_CHARACTERS)]
             best += [tool for tool in tools.values() if tool.pinned]
-        return [found[0] for tool in best if (found := self._picker.listing(tool))]
+        return [found[0] for tool in best if (found := self._selector.listing(tool))]
 
 
 def _by_words(tools: list[Tool], query: str) -> list[Tool]:
     """A few tools can all be shown, which spares the seconds that an embedder takes to load."""
-    from agent_runtime.tools.lexical import LexicalIndex
+    from agent_runtime.retrieval.bm25 import BM25Index
     from agent_runtime.tools.search_text import clip, details, summary
 
     if not tools:
         return []
-    scores = LexicalIndex(f"{summary(t)} {details(t)}" for t in tools).scores(clip(query))
+    scores = BM25Index(f"{summary(t)} {details(t)}" for t in tools).scores(clip(query))
     return [tools[row] for row in (-scores).argsort(kind="stable")]
 
 
-def _characters(tool: Listing) -> int:
+def _characters(tool: ToolDefinition) -> int:
     return len(json.dumps(vars(tool)))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from agent_runtime._utils.home import state_dir
 from agent_runtime.errors import ConfigError
-from agent_runtime.home import state_dir
 
 log = logging.getLogger("agent_runtime")
 

@@ -12,10 +12,10 @@ from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import Done
 from agent_runtime.messages import Call
 from agent_runtime.models.model import MAX_CALLS
+from agent_runtime.run.executor import WAITING, Approver, ToolExecutor
 from agent_runtime.serve import results
 from agent_runtime.serve.client import Client
 from agent_runtime.serve.exchange import Exchange
-from agent_runtime.tools.executor import WAITING, Approver, Executor
 from agent_runtime.tools.schema import argument_fault
 from agent_runtime.tools.tool import CallScope
 
@@ -94,7 +94,7 @@ class CallTools(Request):
         approve = await _approver(calls, client, exchange)
         async with client.conversation(self.conversation) as conversation:
             scope = CallScope(conversation.session, uuid.uuid4().hex)
-            executor = Executor(client.service.find, scope, approve, exchange.show)
+            executor = ToolExecutor(client.service.find, scope, approve, exchange.show)
             try:
                 for call in calls:
                     executor.start(call)

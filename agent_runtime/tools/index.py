@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent_runtime.errors import ConfigError
-from agent_runtime.tools.dense import DenseIndex
-from agent_runtime.tools.embeddings import EmbedderSource, Floats, load_embedder
+from agent_runtime.retrieval.bm25 import BM25Index, terms
+from agent_runtime.retrieval.dense import DenseIndex
+from agent_runtime.retrieval.embeddings import EmbedderSource, Floats, load_embedder
 from agent_runtime.tools.function import as_tool
-from agent_runtime.tools.lexical import LexicalIndex, terms
 from agent_runtime.tools.search_text import clip, details, parts, summary
 from agent_runtime.tools.tool import Tool
 
@@ -48,7 +48,7 @@ class ToolIndex:
             return
         self._embedder = load_embedder(embedder)
         self._dense = DenseIndex(self._embedder.documents([summary(t) for t in self.tools]))
-        self._lexical = LexicalIndex(f"{summary(t)} {details(t)}" for t in self.tools)
+        self._lexical = BM25Index(f"{summary(t)} {details(t)}" for t in self.tools)
         self._names = [tool.name for tool in self.tools]
 
     def search(self, query: str, k: int, *, allow: Collection[str] | None = None) -> list[Tool]:

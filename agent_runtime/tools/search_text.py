@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from agent_runtime.messages import encodable
-from agent_runtime.tools.lexical import split_identifiers, terms
+from agent_runtime.retrieval.bm25 import split_identifiers, terms
 from agent_runtime.tools.tool import Tool
 
 MAX_SUMMARY = 1000

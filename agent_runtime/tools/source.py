@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from agent_runtime.files import Files
+from agent_runtime._utils.files import Files
 from agent_runtime.tools.tool import Tool
 
 

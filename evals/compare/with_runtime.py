@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from agent_runtime import Agent, Conversation, ModelError, Sandbox, load_model
-from agent_runtime.tools.embeddings import load_embedder
+from agent_runtime.retrieval.embeddings import load_embedder
 from evals.compare.task import Ask, Said, Side, Task
 
 

@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 
 from agent_runtime import Agent, load_model
 from agent_runtime.events import Text
-from agent_runtime.messages import Prompt, User
-from agent_runtime.models.local import LocalModel
-from agent_runtime.models.model import Priority, Rules
+from agent_runtime.messages import Prompt, UserMessage
+from agent_runtime.models.local.model import LocalModel
+from agent_runtime.models.model import GenerationParams, Priority
 from evals.llama_server import MODEL
 from evals.speed.sides import spread, timed
 from evals.speed.texts import TOPICS, document
@@ -57,7 +57,9 @@ def draft_model(args: Namespace) -> None:
     for kind, ask in asks.items():
         for name, model in models.items():
             turn = model.generate(
-                Prompt("", (), (User(ask),)), Rules(max_tokens=200), lambda _: None
+                Prompt("", (), (UserMessage(ask),)),
+                GenerationParams(max_tokens=200),
+                lambda _: None,
             )
             seconds, done = timed(asyncio.run, turn)
             print(
@@ -108,7 +110,9 @@ async def _under_load(model: LocalModel) -> dict[str, list[float]]:
                 times.append(time.perf_counter())
 
         await model.generate(
-            Prompt("", (), (User(text),)), Rules(max_tokens=40, priority=priority), listen
+            Prompt("", (), (UserMessage(text),)),
+            GenerationParams(max_tokens=40, priority=priority),
+            listen,
         )
         first, *gaps = (later - earlier for earlier, later in pairwise(times))
         if priority == "batch":
@@ -151,8 +155,10 @@ def _start(spawned: float, quantize: str) -> tuple[float, float, float]:
 
 def _read(folder: Path, tokens: int) -> tuple[float, float, int]:
     model = load_model(folder)
-    prompt = Prompt("", (), (User(document(model, tokens, seed=0)),))
-    seconds, _ = timed(asyncio.run, model.generate(prompt, Rules(max_tokens=1), lambda _: None))
+    prompt = Prompt("", (), (UserMessage(document(model, tokens, seed=0)),))
+    seconds, _ = timed(
+        asyncio.run, model.generate(prompt, GenerationParams(max_tokens=1), lambda _: None)
+    )
     return seconds, _peak_gb(), model.engine.runner.cache.resident_bytes
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from agent_runtime import Agent, Tool, load_model
 from agent_runtime.messages import Calls
-from agent_runtime.models.local import LocalModel
+from agent_runtime.models.local.model import LocalModel
 from evals.llama_server import MODEL, Server, read_calls, serve
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 import random
 
-from agent_runtime.models.local import LocalModel
+from agent_runtime.models.local.model import LocalModel
 
 CITIES = (  # noqa: SIM905
     "Oslo, Lima, Paris, Tokyo, Cairo, Sydney, Berlin, Madrid, Rome, Nairobi, Dublin, Vienna, "

@@ -12,9 +12,9 @@ from functools import partial
 from agent_runtime import Tool
 from agent_runtime.evals.bfcl_data import load_cases, sample, to_tool
 from agent_runtime.evals.bfcl_rules import is_right
-from agent_runtime.messages import Calls, Prompt, User
-from agent_runtime.models.local import LocalModel
-from agent_runtime.models.model import Rules
+from agent_runtime.messages import Calls, Prompt, UserMessage
+from agent_runtime.models.local.model import LocalModel
+from agent_runtime.models.model import GenerationParams
 from agent_runtime.tools.function import as_tool
 from evals.speed.sides import OURS, Answer, Side, fresh, ours, rotated, spread, theirs, timed
 from evals.speed.texts import CITIES, TOPICS, document
@@ -102,8 +102,8 @@ def _writers(model: LocalModel, tokens: int) -> dict[str, Side]:
     """An agent has no limit on output, so this asks the model itself."""
 
     def write(text: str, tools: list[Tool]) -> Answer:
-        prompt, rules = Prompt("", (), (User(text),)), Rules(max_tokens=tokens)
-        usage = asyncio.run(model.generate(prompt, rules, lambda _: None)).usage
+        prompt, params = Prompt("", (), (UserMessage(text),)), GenerationParams(max_tokens=tokens)
+        usage = asyncio.run(model.generate(prompt, params, lambda _: None)).usage
         return Answer([], usage.input_tokens, usage.output_tokens, usage.forward_passes)
 
     return {OURS: write}

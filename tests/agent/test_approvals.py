@@ -4,8 +4,8 @@ import copy
 import pytest
 
 from agent_runtime import Agent, ConfigError, Context, Conversation, ToolError, sessions, tool
+from agent_runtime.run.executor import WAITING
 from agent_runtime.testing import ScriptedModel
-from agent_runtime.tools.executor import WAITING
 
 TURN = [("delete", {"name": "a"}), ("look", {}), ("delete", {"name": "b"})]
 

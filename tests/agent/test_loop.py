@@ -15,9 +15,9 @@ from agent_runtime import (
     ModelError,
     tool,
 )
-from agent_runtime.messages import Call, Reply, Results, Usage
-from agent_runtime.models.model import Turn
-from agent_runtime.portal import Portal
+from agent_runtime._utils.portal import Portal
+from agent_runtime.messages import AssistantMessage, Call, ToolResultsMessage, Usage
+from agent_runtime.models.model import ModelResponse
 from agent_runtime.testing import ScriptedModel
 
 
@@ -169,7 +169,7 @@ class Breaking(ScriptedModel):
         await asyncio.sleep(0.05)
         if self.error:
             raise self.error
-        return Turn(Reply("", (call,)), Usage(), cut_off=True)
+        return ModelResponse(AssistantMessage("", (call,)), Usage(), cut_off=True)
 
 
 @pytest.mark.parametrize("error", [None, ModelError("gone")])
@@ -189,7 +189,7 @@ def test_a_call_starts_during_its_turn_and_stays_on_record_if_that_breaks(error)
             *_, notice, last = agent.stream("Go.", conversation=conversation)
             assert last.result.stop_reason == "length" and "did not run" in notice.text
         agent.run("And now?", conversation=conversation)
-    [results] = [m for m in model.prompts[0].messages if isinstance(m, Results)]
+    [results] = [m for m in model.prompts[0].messages if isinstance(m, ToolResultsMessage)]
     assert [call.name for call in results.calls] == ["mark"]
 
 
@@ -265,7 +265,7 @@ class Asking(ScriptedModel):
         shown = f"{[t.name for t in prompt.all_tools]} {[t.name for t in rules.tools]}"
         turn = (
             shown
-            if isinstance(prompt.messages[-1], Results)
+            if isinstance(prompt.messages[-1], ToolResultsMessage)
             else [("me", {}), ("double", {"n": 1})]
         )
         return await ScriptedModel([turn]).generate(prompt, rules, listen)

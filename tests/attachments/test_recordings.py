@@ -8,7 +8,7 @@ import pytest
 
 from agent_runtime.attachments import read_attachment, recordings, speech
 from agent_runtime.errors import ConfigError
-from agent_runtime.models.hub import find_model
+from agent_runtime.models.local.hub import find_model
 from tests.attachments.support import (
     HEARS,
     SEES,

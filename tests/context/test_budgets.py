@@ -56,7 +56,7 @@ def test_time_is_checked_before_each_model_call(monkeypatch):
         return n
 
     monkeypatch.setattr(
-        "agent_runtime.budget.time", type("Clock", (), {"monotonic": lambda: now[0]})
+        "agent_runtime.run.budget.time", type("Clock", (), {"monotonic": lambda: now[0]})
     )
     result = Agent(endless(), [look], budget=Budget(seconds=10)).run("Go.")
     assert (result.stop_reason, len(result.calls)) == ("budget", 3)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_runtime import Agent, ConfigError, ContextOverflow, Conversation, Image
-from agent_runtime.context.haystack import Haystack, around
 from agent_runtime.context.view import texts
+from agent_runtime.retrieval.proximity import ProximitySearch, around
 from agent_runtime.testing import ScriptedModel
 
 FILLER = "The quarterly meeting covered budgets, hiring and the new office. "
@@ -206,7 +206,7 @@ def test_a_tools_images_are_shown_or_spoken_of(sees):
 )
 def test_words_are_found_in_their_other_forms(query, text):
     decoys = ["superuser idea, room 77, mushroom, happen", "金色"]
-    best = Haystack([decoys[0], text, decoys[1]]).search(query, 1)[0]
+    best = ProximitySearch([decoys[0], text, decoys[1]]).search(query, 1)[0]
     assert (best.text, best.covered) == (1, 1)
 
 
@@ -241,7 +241,7 @@ def test_a_result_cannot_pass_for_the_user():
 
 def test_a_number_is_found_among_many_that_begin_like_it():
     text = "".join(f"item 12{n:05} ok\n" for n in range(30_000)) + "item 12 broken"
-    assert "broken" in text[Haystack([text]).search("What about item 12?", 1)[0].at :][:20]
+    assert "broken" in text[ProximitySearch([text]).search("What about item 12?", 1)[0].at :][:20]
 
 
 def test_a_long_request_brings_back_only_what_it_asks_for():

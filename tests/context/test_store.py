@@ -23,9 +23,9 @@ from agent_runtime import (
     StoreError,
     ToolOutput,
 )
-from agent_runtime.context import records
-from agent_runtime.context.stored import Stored
-from agent_runtime.messages import Results
+from agent_runtime.conversation import records
+from agent_runtime.conversation.stored import StoredConversation
+from agent_runtime.messages import ToolResultsMessage
 from agent_runtime.testing import ScriptedModel
 from agent_runtime.tools.source import ToolSource
 from tests.context import worker
@@ -50,7 +50,7 @@ def start(name, *args):
 
 def reread(conversation):
     """As another process would see it."""
-    fresh = Stored(conversation._database, conversation.id)
+    fresh = StoredConversation(conversation._database, conversation.id)
     fresh.refresh()
     return fresh
 
@@ -65,7 +65,7 @@ def test_kills_at_random_points_lose_no_finished_step_and_repeat_no_call(log):
         process.kill()
         process.join()
         conversation, lines = Conversations().open("job"), log.read_text().splitlines()
-        steps = [m.calls for m in conversation.messages if isinstance(m, Results)]
+        steps = [m.calls for m in conversation.messages if isinstance(m, ToolResultsMessage)]
         assert len(steps) >= max(int(line[9:]) for line in lines if line.startswith("finished"))
         ran = [line[4:] for line in lines if line.startswith("ran")]
         calls = {"{step}.{part}".format(**c.arguments): c for step in steps for c in step}

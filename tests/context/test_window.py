@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_runtime import Agent, ContextOverflow, Conversation, ModelError, Overloaded
-from agent_runtime.messages import Reply, Results, User
+from agent_runtime.messages import AssistantMessage, ToolResultsMessage, UserMessage
 from agent_runtime.testing import ScriptedModel
 
 
@@ -17,10 +17,10 @@ def fetch(size: int, tag: int = 0) -> str:
 def assert_sound(model, budget):
     for prompt in model.prompts:
         assert model.count(prompt) <= budget
-        assert isinstance(prompt.messages[0], User)
+        assert isinstance(prompt.messages[0], UserMessage)
         for earlier, message in zip(prompt.messages, prompt.messages[1:], strict=False):
-            made = len(earlier.calls) if isinstance(earlier, Reply) else 0
-            assert made == (len(message.calls) if isinstance(message, Results) else 0)
+            made = len(earlier.calls) if isinstance(earlier, AssistantMessage) else 0
+            assert made == (len(message.calls) if isinstance(message, ToolResultsMessage) else 0)
 
 
 steps = st.lists(
@@ -44,7 +44,8 @@ def test_history_never_passes_the_budget_or_parts_calls_from_results(runs, budge
             assert len(result.calls) == sum(map(len, run))
             for prompt in model.prompts[before:]:
                 assert any(
-                    isinstance(m, User) and m.text == f"Request {n}." for m in prompt.messages
+                    isinstance(m, UserMessage) and m.text == f"Request {n}."
+                    for m in prompt.messages
                 )
     assert_sound(model, budget)
     assert len(conversation.messages) == sum(2 + 2 * len(run) for run in runs)
@@ -144,4 +145,6 @@ def test_no_prompt_passes_the_budget_unannounced(words):
     announced = any(event.type == "notice" and "past the" in event.text for event in events)
     assert announced or max(map(model.count, model.prompts)) <= 2000
     last = model.prompts[1].messages
-    assert isinstance(last[-1], Results) or "just made 32 call(s) of fetch" in last[0].text
+    assert (
+        isinstance(last[-1], ToolResultsMessage) or "just made 32 call(s) of fetch" in last[0].text
+    )

@@ -13,7 +13,7 @@ from agent_runtime.evals.report import Section, page, render_report
 from agent_runtime.evals.report.steps import read_steps
 from agent_runtime.evals.report.timeline import lay_out
 from agent_runtime.evals.trajectory import to_atif
-from agent_runtime.messages import Call, Reply, Results, Timing, User
+from agent_runtime.messages import AssistantMessage, Call, Timing, ToolResultsMessage, UserMessage
 
 START = 1_800_000_000
 
@@ -38,11 +38,14 @@ def turn(at, calls=((1, 1),), text="out"):
     """It reads for a second and decodes for one. Each call is a delay and a length."""
     at += START
     made = tuple(Call(text[:40], {text[:40]: 1}, text, started=at + d, seconds=s) for d, s in calls)
-    return [Reply(text[:40], timing=Timing(at, at + 1, at + 2)), Results(made)]
+    return [
+        AssistantMessage(text[:40], timing=Timing(at, at + 1, at + 2)),
+        ToolResultsMessage(made),
+    ]
 
 
 def atif(*turns, request="Go."):
-    return to_atif([User(request), *(m for t in turns for m in t)], session="s", model="m")
+    return to_atif([UserMessage(request), *(m for t in turns for m in t)], session="s", model="m")
 
 
 def test_text_stays_text_everywhere():

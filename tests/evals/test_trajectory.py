@@ -3,7 +3,15 @@ from datetime import datetime
 
 from agent_runtime import Agent, Conversation
 from agent_runtime.evals.trajectory import to_atif
-from agent_runtime.messages import Call, Document, Image, Reply, Results, Usage, User
+from agent_runtime.messages import (
+    AssistantMessage,
+    Call,
+    Document,
+    Image,
+    ToolResultsMessage,
+    Usage,
+    UserMessage,
+)
 from agent_runtime.testing import ScriptedModel
 
 
@@ -48,25 +56,27 @@ def test_an_empty_conversation_has_the_one_step_that_atif_requires():
 
 
 def test_the_runtime_is_not_taken_for_the_user():
-    request = User("Look.", media=(Image(b""),), documents=(Document("a.txt", "A."),))
-    steps = atif(request, User("Again.", from_runtime=True))["steps"]
+    request = UserMessage("Look.", media=(Image(b""),), documents=(Document("a.txt", "A."),))
+    steps = atif(request, UserMessage("Again.", from_runtime=True))["steps"]
     assert [step["source"] for step in steps] == ["user", "system"]
     assert "1 image" in steps[0]["message"] and "a.txt" in steps[0]["message"]
 
 
 def test_calls_without_results_and_results_without_a_reply_are_kept():
     calls = (Call("a", {}), Call("a", {}))
-    orphan, unanswered = atif(Results(calls), Reply("", calls))["steps"]
+    orphan, unanswered = atif(ToolResultsMessage(calls), AssistantMessage("", calls))["steps"]
     assert len(orphan["observation"]["results"]) == 2 and "observation" not in unanswered
     assert len({c["tool_call_id"] for s in (orphan, unanswered) for c in s["tool_calls"]}) == 4
 
 
 def test_costs_add_up():
-    paid = Reply("", usage=Usage(cost=0.25))
+    paid = AssistantMessage("", usage=Usage(cost=0.25))
     assert atif(paid, paid)["final_metrics"]["total_cost_usd"] == 0.5
 
 
 def test_it_is_strict_json_whatever_a_tool_returned():
     call = Call("a", {"x": float("inf")}, "\ud800" + "y" * 10**6)
-    text = json.dumps(atif(Reply(""), Results((call,))), allow_nan=False, ensure_ascii=False)
+    text = json.dumps(
+        atif(AssistantMessage(""), ToolResultsMessage((call,))), allow_nan=False, ensure_ascii=False
+    )
     assert text.encode().count(b"y") > 10**6

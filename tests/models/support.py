@@ -6,13 +6,13 @@ from functools import cache
 from llguidance import LLMatcher
 
 from agent_runtime import load_model
-from agent_runtime.messages import Listing
-from agent_runtime.models.dialects import pick_dialect
-from agent_runtime.models.dialects.lark import Lark
-from agent_runtime.models.reader import Reader
-from agent_runtime.models.transcript import Transcript
-from agent_runtime.models.turn_grammar import turn_grammar
-from agent_runtime.models.vocabulary import Vocabulary
+from agent_runtime.messages import ToolDefinition
+from agent_runtime.models.formats import pick_dialect
+from agent_runtime.models.formats.parser import StreamingToolParser
+from agent_runtime.models.formats.turn_grammar import turn_grammar
+from agent_runtime.models.grammar.lark import LarkBuilder
+from agent_runtime.models.local.encoder import PromptEncoder
+from agent_runtime.models.local.tokenizer import ChatTokenizer
 from tests.real_parts import QWEN_TAGS
 
 _LLAMA = ("<|start_header_id|>", "<|end_header_id|>"), ("<|eot_id|>", "<|eom_id|>")
@@ -44,7 +44,7 @@ THINKERS = ["qwen3", "smollm3", "qwen3_5_nothink", "mistral_medium_3_5", "gemma4
 
 def listing(name="f", description="Does it.", /, required=(), extra=(), **properties):
     schema = {"type": "object", "properties": properties, "required": list(required)}
-    return Listing(name, description, schema | dict(extra))
+    return ToolDefinition(name, description, schema | dict(extra))
 
 
 WEATHER = listing(
@@ -56,17 +56,17 @@ WEATHER = listing(
 class Family:
     template: str
     folder: object
-    vocabulary: Vocabulary
+    vocabulary: ChatTokenizer
 
     @property
     def dialect(self):
         return pick_dialect(None, self.vocabulary.template)
 
     def transcript(self, think=False):
-        return Transcript(self.vocabulary, self.dialect, think=think)
+        return PromptEncoder(self.vocabulary, self.dialect, think=think)
 
     def grammar(self, rules, thought="none"):
-        return turn_grammar(self.dialect, rules, Lark(self.vocabulary.controls), thought)
+        return turn_grammar(self.dialect, rules, LarkBuilder(self.vocabulary.controls), thought)
 
     def write(self, calls, text=""):
         return self.dialect.write_reply(*self.vocabulary.quote([text, calls]))
@@ -80,7 +80,7 @@ class Family:
         return self.vocabulary.guide.decode_bytes(self.vocabulary.encode(text))
 
     def read(self, rules, *chunks, thought="none", cut_off=False):
-        reader = Reader(self.dialect, rules, thought, lambda _: None)
+        reader = StreamingToolParser(self.dialect, rules, thought, lambda _: None)
         for chunk in chunks:
             reader.feed(chunk)
         reader.finish(cut_off=cut_off)
@@ -101,4 +101,4 @@ class Family:
 @cache
 def family_of(parts, template):
     folder = parts.folder(template, "llama", *TEMPLATES[template][1:])
-    return Family(template, folder, Vocabulary(folder))
+    return Family(template, folder, ChatTokenizer(folder))

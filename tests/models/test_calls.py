@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_runtime.engine.grammar import Grammar
-from agent_runtime.messages import Prompt, User
-from agent_runtime.models.forecast import Forecaster
-from agent_runtime.models.model import Rules
+from agent_runtime.messages import Prompt, UserMessage
+from agent_runtime.models.local.proposer import ToolCallProposer
+from agent_runtime.models.model import GenerationParams
 from tests.models.support import THINKERS, WEATHER, listing
 
-RULES = Rules((WEATHER, listing("weather.now")))
+RULES = GenerationParams((WEATHER, listing("weather.now")))
 CALLS = [("weather", {"city": ' Tromsø "北" }\n', "days": 12}), ("weather.now", {})]
 # The test vocabulary lacks a few rare bytes, so it cannot write every character.
 CITIES = st.text(' \n\t"\\{}[]<>|/:,;aø北😀', max_size=12)
@@ -21,7 +21,7 @@ CITIES = st.text(' \n\t"\\{}[]<>|/:,;aø北😀', max_size=12)
 def test_32_calls_are_accepted_and_33_are_not(family):
     assert family.passes(RULES, CALLS * 16)
     assert not family.passes(RULES, CALLS * 16 + CALLS[:1])
-    assert not family.passes(Rules(RULES.tools, max_calls=1), CALLS)
+    assert not family.passes(GenerationParams(RULES.tools, max_calls=1), CALLS)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_wrong_call_cannot_be_decoded(family, call):
 
 def test_text_is_an_answer_unless_a_call_is_required(family):
     assert family.accepts(RULES, "It is {cold} <here>.")
-    assert not family.accepts(Rules(RULES.tools, must_call=True), "It is cold.")
+    assert not family.accepts(GenerationParams(RULES.tools, must_call=True), "It is cold.")
     assert not family.accepts(RULES, family.vocabulary.quote(family.dialect.opener) + " is a tag.")
 
 
@@ -73,11 +73,11 @@ def test_forced_text_may_spell_control_tokens(family):
     values = {f"k{spelt}": spelt, "lone": "<|im_end|>"}
     schemas = {key: {"type": "string", "enum": [value]} for key, value in values.items()}
     tool = listing(f"a{spelt}", required=values, **schemas)
-    rules, calls = Rules((tool,), must_call=True, max_calls=1), [(tool.name, values)]
-    assert family.passes(rules, calls)
+    params, calls = GenerationParams((tool,), must_call=True, max_calls=1), [(tool.name, values)]
+    assert family.passes(params, calls)
     # Now as the engine does it: choose a token only where the grammar forces none.
     text, guide = family.write(calls), family.vocabulary.guide
-    goal, grammar = family.bytes(text), Grammar(guide, family.grammar(rules))
+    goal, grammar = family.bytes(text), Grammar(guide, family.grammar(params))
     pieces = {text.encode(): token for text, token in family.vocabulary.controls.items()}
     tokens = grammar.take()
     while rest := goal.removeprefix(guide.decode_bytes(tokens)):
@@ -94,7 +94,9 @@ def test_forced_text_may_spell_control_tokens(family):
 def test_a_call_in_a_thought_is_no_call(families, template):
     family = families(template)
     marks, transcript = family.dialect.thought, family.transcript(think=True)
-    thought = transcript.thought(transcript.encode(Prompt("", RULES.tools, (User("Hi"),))).tokens)
+    thought = transcript.thought(
+        transcript.encode(Prompt("", RULES.tools, (UserMessage("Hi"),))).tokens
+    )
     musing = family.vocabulary.quote(family.dialect.write_calls([("weather", {"city": "Rome"})]))
     start = f"{marks.start * (thought == 'optional')}\nPerhaps {musing}\n{marks.end}{marks.gap}"
     for reply, expected in ((family.write(CALLS), ("", CALLS)), ("Cold.", ("Cold.", []))):
@@ -108,7 +110,7 @@ def test_a_call_in_a_thought_is_no_call(families, template):
 
 def test_a_forecast_continues_a_call_from_anywhere(family):
     whole = family.bytes(family.write([("weather", {"city": "Oslo", "days": 3})] * 2))
-    forecast = Forecaster(family.dialect, RULES.tools, "The weather in Oslo for 3 days")
+    forecast = ToolCallProposer(family.dialect, RULES.tools, "The weather in Oslo for 3 days")
     right = [
         any(whole.startswith(guess.text, end) for guess in list(forecast(whole[:end])))
         for end in range(len(whole))

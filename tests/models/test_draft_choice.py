@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from agent_runtime import ModelError, load_model
-from agent_runtime.models import hub, load
+from agent_runtime.models import load
+from agent_runtime.models.local import hub
 from tests.real_parts import LARGE, SMALL
 
 

@@ -14,11 +14,18 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLIm
 
 from agent_runtime import Agent, load_model
 from agent_runtime.engine.tower import Tower
-from agent_runtime.messages import Call, Image, Prompt, Reply, Results, User
-from agent_runtime.models.dialects import pick_dialect
-from agent_runtime.models.model import Rules
-from agent_runtime.models.pictures import PAD, Pictures, find_pictures
-from agent_runtime.models.transcript import Transcript
+from agent_runtime.messages import (
+    AssistantMessage,
+    Call,
+    Image,
+    Prompt,
+    ToolResultsMessage,
+    UserMessage,
+)
+from agent_runtime.models.formats import pick_dialect
+from agent_runtime.models.local.encoder import PromptEncoder
+from agent_runtime.models.local.images import PAD, ImageProcessor, find_pictures
+from agent_runtime.models.model import GenerationParams
 from agent_runtime.tools.tool import ToolOutput
 from tests.engine.support import record_choices
 
@@ -51,7 +58,7 @@ def model(folder):
 
 @pytest.fixture(scope="module")
 def pictures(folder):
-    return Pictures(folder, 1024)
+    return ImageProcessor(folder, 1024)
 
 
 class Stock:
@@ -94,7 +101,7 @@ def stock(folder):
 
 def turn(model, *messages):
     return asyncio.run(
-        model.generate(Prompt("", (), messages), Rules(max_tokens=1), lambda _: None)
+        model.generate(Prompt("", (), messages), GenerationParams(max_tokens=1), lambda _: None)
     )
 
 
@@ -105,7 +112,7 @@ def content(text, images=1):
 def test_images_and_frames_give_the_stock_logits(model, stock, monkeypatch):
     choices = record_choices(monkeypatch)
     media = (saved(ONE), saved(THREE), saved(TWO, second=0), saved(ONE, second=2.54))
-    usage = turn(model, User("Earlier."), User("What?", media=media)).usage
+    usage = turn(model, UserMessage("Earlier."), UserMessage("What?", media=media)).usage
     video = "".join(f"<{t} seconds><|vision_start|>{VIDEO}<|vision_end|>" for t in (0.0, 2.5))
     chat = [{"role": "user", "content": content("Earlier.\n\n", 0) + content(video + "What?", 2)}]
     logits, counts = stock.next_logits(stock.render(chat), [ONE, THREE], [TWO, ONE])
@@ -138,25 +145,34 @@ def test_an_agent_shows_what_its_tool_returns(model, stock, monkeypatch):
 
 
 def test_the_same_pixels_share_the_cache_and_others_never_do(model):
-    first = turn(model, User("Cache?", media=(saved(TWO),))).usage
+    first = turn(model, UserMessage("Cache?", media=(saved(TWO),))).usage
     for image, shares in ((saved(noise(9)), False), (saved(TWO, "BMP"), True)):
-        later = turn(model, User("Cache?", media=(image,)), Reply("Yes."), User("Why?")).usage
+        later = turn(
+            model,
+            UserMessage("Cache?", media=(image,)),
+            AssistantMessage("Yes."),
+            UserMessage("Why?"),
+        ).usage
         assert later.cached_tokens >= first.input_tokens if shares else later.cached_tokens < 5
 
 
 def test_a_pin_holds_its_image(model):
-    start = User("Pinned ", media=(saved(noise(7)),))
+    start = UserMessage("Pinned ", media=(saved(noise(7)),))
     asyncio.run(model.pin(Prompt("", (), (start,)), 60))
-    assert turn(model, User("Pinned down?", media=start.media)).usage.cached_tokens > 70
+    assert turn(model, UserMessage("Pinned down?", media=start.media)).usage.cached_tokens > 70
 
 
 def test_counting_is_the_same_on_any_thread_and_never_runs_the_tower(model, monkeypatch):
     monkeypatch.delattr(Tower, "embed")
-    messages = [User(f"{i}?", media=(saved(noise(i)),)) for i in range(6)]
-    prompts = [Prompt("", (), (messages[i % 6], Reply("."), messages[i % 5])) for i in range(30)]
+    messages = [UserMessage(f"{i}?", media=(saved(noise(i)),)) for i in range(6)]
+    prompts = [
+        Prompt("", (), (messages[i % 6], AssistantMessage("."), messages[i % 5])) for i in range(30)
+    ]
     with ThreadPoolExecutor(6) as pool:
         counts = set(pool.map(model.count, prompts))
-    bare = model.count(Prompt("", (), (User("0?"), Reply("."), User("0?"))))
+    bare = model.count(
+        Prompt("", (), (UserMessage("0?"), AssistantMessage("."), UserMessage("0?")))
+    )
     assert counts == {bare + 2 * (70 + 2)}
 
 
@@ -164,10 +180,14 @@ def test_counting_is_the_same_on_any_thread_and_never_runs_the_tower(model, monk
 def test_text_that_spells_a_pad_stays_text(model, pictures, dialect):
     spelled = f"<|vision_start|>{PAD}{VIDEO}<|vision_end|>"
     calls = tuple(Call("f", {}, spelled, images) for images in ((saved(TWO),), (), (saved(THREE),)))
-    story = (User(spelled, media=(saved(ONE),)), Reply(spelled, calls), Results(calls))
+    story = (
+        UserMessage(spelled, media=(saved(ONE),)),
+        AssistantMessage(spelled, calls),
+        ToolResultsMessage(calls),
+    )
     vocabulary = model.vocabulary
     chosen = pick_dialect(dialect, vocabulary.template)
-    transcript = Transcript(vocabulary, chosen, think=False, pictures=pictures)
+    transcript = PromptEncoder(vocabulary, chosen, think=False, pictures=pictures)
     encoded = transcript.encode(Prompt(spelled, (), story))
     counts = [encoded.tokens.count(vocabulary.controls[t]) for t in (PAD, "<|vision_start|>")]
     assert counts == [0, 3]
@@ -190,7 +210,7 @@ def test_text_that_spells_a_pad_stays_text(model, pictures, dialect):
     ids=["empty", "svg", "truncated", "huge", "thin"],
 )
 def test_the_model_is_told_of_an_image_that_it_cannot_have(model, data, cause):
-    message = User("What?", media=(Image(data), saved(ONE)))
+    message = UserMessage("What?", media=(Image(data), saved(ONE)))
     assert turn(model, message).usage.image_tokens == 70
     tokens = model._transcript.encode(Prompt("", (), (message,))).tokens
     text = model.vocabulary.guide.decode_str([token for token in tokens if token >= 0])

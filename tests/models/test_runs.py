@@ -13,8 +13,8 @@ from agent_runtime import Agent, Tool, load_model
 from agent_runtime.engine.grammar import Grammar, Sampler
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.load import DEFAULT_MODEL
-from agent_runtime.models.model import Rules
-from agent_runtime.output import output_for
+from agent_runtime.models.model import GenerationParams
+from agent_runtime.run.output import output_for
 from agent_runtime.tools.schema import argument_fault
 from tests.models.support import ONE_EACH, WEATHER, listing
 
@@ -80,11 +80,11 @@ def test_an_answer_keeps_its_type_beside_tools(family, case):
     kind, text, value, wrong = OUTPUTS[case]
     output = output_for(kind)
     for tools in ((), (WEATHER,)):
-        rules = Rules(tools, answer=output.format)
-        assert family.accepts(rules, text) and not family.accepts(rules, wrong)
-        said, calls = family.read(rules, *(bytes([byte]) for byte in text.encode()))
+        params = GenerationParams(tools, answer=output.format)
+        assert family.accepts(params, text) and not family.accepts(params, wrong)
+        said, calls = family.read(params, *(bytes([byte]) for byte in text.encode()))
         assert (output.read(said), calls) == (value, [])
-    assert family.passes(rules, [("weather", {"city": "Oslo"})] * 2)
+    assert family.passes(params, [("weather", {"city": "Oslo"})] * 2)
 
 
 @pytest.mark.parametrize("tools", [[], TOOLS[2:3]])

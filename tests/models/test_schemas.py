@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_runtime.models.forecast import Forecaster
-from agent_runtime.models.model import AnswerFormat, Rules
+from agent_runtime.models.local.proposer import ToolCallProposer
+from agent_runtime.models.model import AnswerFormat, GenerationParams
 from agent_runtime.tools.schema import argument_fault
 from tests.models.support import ONE_EACH, WEATHER, listing
 
@@ -67,27 +67,29 @@ def family(request, families):
 @pytest.mark.parametrize("case", CASES)
 def test_values(family, case):
     schema, good, bad = CASES[case]
-    rules = Rules((listing(extra={"$defs": {"node": NODE}}, **{"a:b": schema}),))
-    passed = [v for v in good + bad if family.passes(rules, [("f", {"a:b": v})])]
+    params = GenerationParams((listing(extra={"$defs": {"node": NODE}}, **{"a:b": schema}),))
+    passed = [v for v in good + bad if family.passes(params, [("f", {"a:b": v})])]
     assert passed == good
-    forecast = Forecaster(family.dialect, rules.tools, 'Use 3, "a" and 0.5')
+    forecast = ToolCallProposer(family.dialect, params.tools, 'Use 3, "a" and 0.5')
     text = family.bytes(family.write([("f", {"a:b": value}) for value in good[:2]]))
     assert all(0 <= f.chance <= 1 for end in range(len(text)) for f in forecast(text[:end]))
 
 
 @pytest.mark.parametrize("count", [48, 70])
 def test_optional_arguments_come_in_any_order(family, count):
-    rules = Rules((listing(required=["z"], **{f"p{i}": INTEGER for i in range(count)}, z=STRING),))
-    assert family.passes(rules, [("f", {"p40": 1, "p4": 2, "z": "a"})])
-    assert family.passes(rules, [("f", {"z": "a", "p3": 2})])
-    assert not family.passes(rules, [("f", {"p3": 2})])
+    params = GenerationParams(
+        (listing(required=["z"], **{f"p{i}": INTEGER for i in range(count)}, z=STRING),)
+    )
+    assert family.passes(params, [("f", {"p40": 1, "p4": 2, "z": "a"})])
+    assert family.passes(params, [("f", {"z": "a", "p3": 2})])
+    assert not family.passes(params, [("f", {"p3": 2})])
 
 
 def test_a_look_ahead_is_checked_after_decoding_and_spares_other_tools(family):
     tool = listing(to=STRING | {"pattern": r"^(?!\.)\S+$", "maxLength": 5})
-    rules = Rules((tool, WEATHER))
-    assert family.passes(rules, [("f", {"to": ".a"}), ("weather", {"city": "Oslo"})])
-    assert not family.passes(rules, [("f", {"to": "abcdef"})])
+    params = GenerationParams((tool, WEATHER))
+    assert family.passes(params, [("f", {"to": ".a"}), ("weather", {"city": "Oslo"})])
+    assert not family.passes(params, [("f", {"to": "abcdef"})])
     assert "does not match" in argument_fault(tool.parameters, {"to": ".a"})
 
 
@@ -97,21 +99,24 @@ def test_many_tools_with_costly_patterns_compile_together(family):
         listing(f"f{i}", to=STRING | {"maxLength": 250, "pattern": p})
         for i, p in enumerate(patterns)
     ]
-    assert family.passes(Rules(tuple(tools)), [("f7", {"to": "a@example.com"})])
+    assert family.passes(GenerationParams(tuple(tools)), [("f7", {"to": "a@example.com"})])
 
 
 def test_a_raw_string_cannot_swallow_its_closing_tag(families):
-    rules = Rules((listing(a=STRING | {"minLength": 1}),))
-    assert not families("qwen3_5_nothink").passes(rules, [("f", {"a": "\n</parameter>\nb"})])
+    params = GenerationParams((listing(a=STRING | {"minLength": 1}),))
+    assert not families("qwen3_5_nothink").passes(params, [("f", {"a": "\n</parameter>\nb"})])
 
 
 def test_types_that_refer_to_each_other_are_not_written_out_without_end(families):
     links = {f"p{n}": {"$ref": f"#/$defs/t{n}"} for n in range(12)}
     types = {f"t{n}": listing(n=INTEGER, **links).parameters for n in range(12)}
-    family, rules = families("gemma4_v5"), Rules((listing(extra={"$defs": types}, **links),))
-    assert len(family.dialect.write_tool(rules.tools[0])) < 20_000
-    assert family.passes(rules, [("f", {"p0": {"p1": {"p2": {"p3": {"n": 1}}}}})])
-    assert not family.passes(rules, [("f", {"p0": {"n": "one"}})])
+    family, params = (
+        families("gemma4_v5"),
+        GenerationParams((listing(extra={"$defs": types}, **links),)),
+    )
+    assert len(family.dialect.write_tool(params.tools[0])) < 20_000
+    assert family.passes(params, [("f", {"p0": {"p1": {"p2": {"p3": {"n": 1}}}}})])
+    assert not family.passes(params, [("f", {"p0": {"n": "one"}})])
 
 
 DECIMALS = st.decimals(-120, 120, places=2) | st.integers(-11, 11).map(Decimal)
@@ -122,9 +127,9 @@ def test_a_bounded_number_is_exact_and_finite(families, ends, other, exclusive):
     low, high = min(ends), max(ends) + Decimal("0.01")
     keys = ("exclusiveMinimum", "exclusiveMaximum") if exclusive else ("minimum", "maximum")
     schema = {"type": "number", keys[0]: float(low), keys[1]: float(high)}
-    rules, family = Rules(answer=AnswerFormat("json", schema)), families("smollm2")
+    params, family = GenerationParams(answer=AnswerFormat("json", schema)), families("smollm2")
     step = Decimal("0.001")
     for value in (other, low, high, low - step, low + step, high + step, high.to_integral()):
         inside = low < value < high if exclusive else low <= value <= high
-        assert family.accepts(rules, re.sub(r"^-(?=[0.]+$)", "", f"{value:f}")) == inside
-    assert not family.accepts(rules, f"{low + step:.21f}")
+        assert family.accepts(params, re.sub(r"^-(?=[0.]+$)", "", f"{value:f}")) == inside
+    assert not family.accepts(params, f"{low + step:.21f}")

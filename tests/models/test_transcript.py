@@ -6,8 +6,8 @@ import pytest
 from transformers import AutoTokenizer
 
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Call, Prompt, Reply, Results, User
-from agent_runtime.models.dialects import pick_dialect
+from agent_runtime.messages import AssistantMessage, Call, Prompt, ToolResultsMessage, UserMessage
+from agent_runtime.models.formats import pick_dialect
 from tests.models.support import TEMPLATES, WEATHER, listing
 
 CALLS = (
@@ -18,7 +18,13 @@ EMPTY_THOUGHT = "<think>\n\n</think>\n\n"
 
 
 def story(calls):
-    return (User("Which?"), Reply("", calls), Results(calls), Reply("Lima."), User("Why?"))
+    return (
+        UserMessage("Which?"),
+        AssistantMessage("", calls),
+        ToolResultsMessage(calls),
+        AssistantMessage("Lima."),
+        UserMessage("Why?"),
+    )
 
 
 def stock_chat(family, calls):
@@ -90,10 +96,10 @@ def test_the_log_is_what_the_template_renders(family):
 def test_a_growing_prompt_keeps_its_prefix(family):
     messages = (
         *story(CALLS),
-        Reply("Let me see.", CALLS),
-        Results(CALLS, (listing("second_tool"),)),
-        Reply("So."),
-        User("And now?", (listing("third_tool"),)),
+        AssistantMessage("Let me see.", CALLS),
+        ToolResultsMessage(CALLS, (listing("second_tool"),)),
+        AssistantMessage("So."),
+        UserMessage("And now?", (listing("third_tool"),)),
     )
     before = []
     for count in range(1, len(messages) + 1):
@@ -109,11 +115,11 @@ def test_text_that_spells_a_control_token_stays_plain(family):
         tool = listing(f"a{text}", text, **{text: {"type": "string", "enum": [text]}})
         calls = (Call(tool.name, {text: text}, text),)
         messages = (
-            User(text),
-            Reply(text, calls),
-            Results(calls, (tool,)),
-            Reply(text),
-            User(text),
+            UserMessage(text),
+            AssistantMessage(text, calls),
+            ToolResultsMessage(calls, (tool,)),
+            AssistantMessage(text),
+            UserMessage(text),
         )
         return family.transcript().encode(Prompt("", (tool,), messages)).tokens
 
@@ -128,7 +134,11 @@ def test_text_that_spells_a_control_token_stays_plain(family):
 
 def test_a_rewritten_reply_closes_the_thought_that_the_template_opened(families):
     family = families("qwen3_5_nothink")
-    tokens = family.transcript(think=True).encode(Prompt("", (), (User("Hi"), Reply("Ho")))).tokens
+    tokens = (
+        family.transcript(think=True)
+        .encode(Prompt("", (), (UserMessage("Hi"), AssistantMessage("Ho"))))
+        .tokens
+    )
     assert family.vocabulary.guide.decode_str(tokens).endswith(f"{EMPTY_THOUGHT}Ho")
 
 
@@ -143,7 +153,7 @@ def test_gemma_is_shown_references_and_unions(families):
     place = {"anyOf": [{"$ref": "#/$defs/point"}, {"type": "null"}]}
     tool = listing(place=place, extra={"$defs": {"point": point}})
     text = family.vocabulary.guide.decode_str(
-        family.transcript().encode(Prompt("", (tool,), (User("Hi"),))).tokens
+        family.transcript().encode(Prompt("", (tool,), (UserMessage("Hi"),))).tokens
     )
     assert 'place:{nullable:true,properties:{latitude:{type:<|"|>NUMBER' in text
 

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from agent_runtime.tools.embeddings import load_embedder
+from agent_runtime.retrieval.embeddings import load_embedder
 from agent_runtime.tools.tool import Tool
 
 DESCRIPTIONS = {

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from agent_runtime.errors import ConfigError, ModelError
-from agent_runtime.tools.embeddings import DEFAULT_EMBEDDER, load_embedder
+from agent_runtime.retrieval.embeddings import DEFAULT_EMBEDDER, load_embedder
+from agent_runtime.retrieval.vector_cache import VectorCache
 from agent_runtime.tools.index import ToolIndex
-from agent_runtime.tools.vector_cache import VectorCache
 
 SECOND_START = """
 import sys
 from agent_runtime.tools.index import ToolIndex
 assert not {"torch", "faiss", "sentence_transformers"} & set(sys.modules)
-from agent_runtime.tools.embeddings import load_embedder
+from agent_runtime.retrieval.embeddings import load_embedder
 
 network, batches = [], []
 def refuse(event, arguments):
@@ -34,7 +34,7 @@ assert ToolIndex([ping]).search("anything", 1) and batches
 
 WRITER = """
 import sys
-from agent_runtime.tools.vector_cache import VectorCache
+from agent_runtime.retrieval.vector_cache import VectorCache
 for n in range(40):
     VectorCache("model").write({f"{sys.argv[1]}{n}": bytes([n]) * 1536, "both": b"same"})
 """

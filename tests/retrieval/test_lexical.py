@@ -1,6 +1,6 @@
 import pytest
 
-from agent_runtime.tools.lexical import LexicalIndex, terms
+from agent_runtime.retrieval.bm25 import BM25Index, terms
 from agent_runtime.tools.search_text import parts
 
 
@@ -12,12 +12,12 @@ def test_identifiers_match_prose(name):
 
 
 def test_unspaced_scripts_match_by_pairs():
-    scores = LexicalIndex(["查询城市天气", "发送邮件"]).scores("北京天气怎么样")
+    scores = BM25Index(["查询城市天气", "发送邮件"]).scores("北京天气怎么样")
     assert scores[0] > scores[1] == 0
 
 
 def test_a_rare_word_counts_for_more():
-    scores = LexicalIndex(["get file", "get user", "get time", "zip code"]).scores("get zip")
+    scores = BM25Index(["get file", "get user", "get time", "zip code"]).scores("get zip")
     assert 1 > scores[3] > scores[0] > 0
 
 

@@ -5,8 +5,8 @@ import tarfile
 
 import pytest
 
+from agent_runtime._utils.files import Files
 from agent_runtime.errors import SandboxError
-from agent_runtime.files import Files
 from agent_runtime.sandbox.archive import unpack
 from agent_runtime.sandbox.output import Capture
 from tests.sandbox.support import opened, turn

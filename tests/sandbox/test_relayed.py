@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from agent_runtime.portal import in_thread
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.sandbox import Execution, Sandbox
 from agent_runtime.sandbox.borrowed import Relayed
 from tests.sandbox.support import running

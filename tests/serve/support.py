@@ -13,7 +13,7 @@ import mcp_types as types
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from agent_runtime.messages import Results, User
+from agent_runtime.messages import ToolResultsMessage, UserMessage
 from agent_runtime.serve import aserve_mcp
 from agent_runtime.testing import ScriptedModel
 
@@ -42,12 +42,12 @@ class Obedient(ScriptedModel):
 
     async def generate(self, prompt, rules, listen):
         last = prompt.messages[-1]
-        if isinstance(last, Results):
+        if isinstance(last, ToolResultsMessage):
             turn = " | ".join(call.report for call in last.calls)
         elif last.text.startswith("["):
             turn = json.loads(last.text)
         else:
-            turn = " ".join(m.text for m in prompt.messages if isinstance(m, User))
+            turn = " ".join(m.text for m in prompt.messages if isinstance(m, UserMessage))
         return await ScriptedModel([turn]).generate(prompt, rules, listen)
 
 

@@ -8,7 +8,7 @@ import pytest
 from mcp.shared.exceptions import MCPError
 
 from agent_runtime import Agent, Image, Tool, tool
-from agent_runtime.files import Files
+from agent_runtime._utils.files import Files
 from agent_runtime.serve import exchange, limits
 from agent_runtime.testing import ScriptedModel
 from tests.serve.support import (
@@ -186,7 +186,7 @@ async def test_a_question_left_open_stops_the_run_and_tells_what_ran(monkeypatch
 async def test_a_run_keeps_its_files_and_its_progress_across_an_approval(monkeypatch):
     agent, reports = Agent(Obedient(), [guarded([])]), []
     made = [Files({"before": b"", "both": b""}), Files({"both": b""}, ("after",))]
-    monkeypatch.setattr(agent.catalogue, "take_files", lambda _: asyncio.sleep(0, made.pop(0)))
+    monkeypatch.setattr(agent.registry, "take_files", lambda _: asyncio.sleep(0, made.pop(0)))
 
     async def note(progress, total, message):
         reports.append(message)

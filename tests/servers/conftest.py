@@ -1,6 +1,6 @@
 import pytest
 
-from agent_runtime.models.server import connection
+from agent_runtime.models.remote import connection
 from tests.servers.support import Mock
 
 

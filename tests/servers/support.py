@@ -8,19 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from agent_runtime.messages import Listing, Prompt, User
-from agent_runtime.models.model import Rules
+from agent_runtime.messages import Prompt, ToolDefinition, UserMessage
+from agent_runtime.models.model import GenerationParams
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-WEATHER = Listing("weather", "The weather in a city.", CITY)
+WEATHER = ToolDefinition("weather", "The weather in a city.", CITY)
 KINDS = ("vLLM", "SGLang", "Ollama", "other")
 
 
-def ask(model, *messages, tools=(WEATHER,), heard=None, **rules):
+def ask(model, *messages, tools=(WEATHER,), heard=None, **params):
     """One turn. What it streams goes to `heard`."""
-    prompt = Prompt("", tools, messages or (User("Oslo and Lima?"),))
-    rules = Rules(**{"tools": tuple(prompt.all_tools)} | rules)
-    return asyncio.run(model.generate(prompt, rules, ([] if heard is None else heard).append))
+    prompt = Prompt("", tools, messages or (UserMessage("Oslo and Lima?"),))
+    params = GenerationParams(**{"tools": tuple(prompt.all_tools)} | params)
+    return asyncio.run(model.generate(prompt, params, ([] if heard is None else heard).append))
 
 
 def pairs(calls):

@@ -4,17 +4,17 @@ import pytest
 from llguidance import LLMatcher
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
-from agent_runtime.models.dialects import DIALECTS
-from agent_runtime.models.dialects.json_schema import BYTES
-from agent_runtime.models.model import Rules
-from agent_runtime.models.server.gbnf import turn_gbnf
+from agent_runtime.models.formats import DIALECTS
+from agent_runtime.models.grammar.json_schema import BYTES
+from agent_runtime.models.model import GenerationParams
+from agent_runtime.models.remote.gbnf import turn_gbnf
 from tests.models.support import listing
 from tests.models.test_schemas import CASES, NODE
 
 
 def accepts(schema, value):
-    rules = Rules((listing(extra={"$defs": {"node": NODE}}, a=schema),), must_call=True)
-    gbnf = turn_gbnf(rules).replace(r"\u00", r"\x")  # The converter misreads the longer escape.
+    params = GenerationParams((listing(extra={"$defs": {"node": NODE}}, a=schema),), must_call=True)
+    gbnf = turn_gbnf(params).replace(r"\u00", r"\x")  # The converter misreads the longer escape.
     matcher = LLMatcher(BYTES, gbnf_to_lark(gbnf), log_level=0)
     assert not matcher.is_error(), matcher.get_error()
     text = DIALECTS["generic"].write_calls([("f", {"a": value})])

@@ -9,9 +9,15 @@ import pytest
 from jsonschema import validate
 
 from agent_runtime import Agent, Call, ContextOverflow, ModelError, load_model
-from agent_runtime.context.conversation import Conversation
+from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.events import Prefill
-from agent_runtime.messages import Listing, Prompt, Reply, Results, User
+from agent_runtime.messages import (
+    AssistantMessage,
+    Prompt,
+    ToolDefinition,
+    ToolResultsMessage,
+    UserMessage,
+)
 from agent_runtime.models.model import AnswerFormat
 from tests.servers.llama import CONTEXT, PLAIN_TEMPLATE, llama_server
 from tests.servers.support import WEATHER, ask, pairs
@@ -81,7 +87,7 @@ def test_a_run_calls_and_its_next_step_reuses_the_cache(model):
 
 def test_the_count_is_the_servers_own(model):
     calls = (Call("weather", {"city": "Oslo"}, "Snø"),)
-    messages = (User("Oslo?"), Reply("", calls), Results(calls))
+    messages = (UserMessage("Oslo?"), AssistantMessage("", calls), ToolResultsMessage(calls))
     usage = ask(model, *messages).usage
     assert model.count(Prompt("", (WEATHER,), messages)) == usage.input_tokens
     assert model.reading_seconds(1000) > 0
@@ -103,7 +109,11 @@ def test_results_cannot_spell_a_control_token(model):
     def controls(output):
         calls = (Call("weather", {"city": "Oslo"}, output),)
         body = model._requests.rendering(
-            Prompt("", (WEATHER,), (User("?"), Reply("", calls), Results(calls)))
+            Prompt(
+                "",
+                (WEATHER,),
+                (UserMessage("?"), AssistantMessage("", calls), ToolResultsMessage(calls)),
+            )
         )
         with httpx2.Client(
             base_url=model.url, headers={"Authorization": f"Bearer {KEY}"}
@@ -135,7 +145,7 @@ def test_the_grammar_makes_a_valid_call_of_a_model_that_would_not(model):
     properties |= {"flags": {"type": "array", "items": {"type": "boolean"}, "maxItems": 2}}
     properties |= {"tree": {"anyOf": [{"$ref": "#/$defs/node"}, {"type": "null"}]}}
     schema = {"properties": properties, "required": ["p1", "p4", "flags"], "$defs": {"node": node}}
-    turn = ask(model, tools=(Listing("odd", "", schema),), must_call=True, max_calls=1)
+    turn = ask(model, tools=(ToolDefinition("odd", "", schema),), must_call=True, max_calls=1)
     [call] = turn.reply.calls
     validate(call.arguments, schema)
     assert (call.name, call.error) == ("odd", None)
@@ -145,7 +155,7 @@ def test_the_grammar_makes_a_valid_call_of_a_model_that_would_not(model):
 def test_the_servers_overflow_is_raised(model, monkeypatch):
     monkeypatch.setattr(model, "context_limit", 4 * CONTEXT)
     with pytest.raises(ContextOverflow, match="answered 400"):
-        ask(model, User("x" * CONTEXT))
+        ask(model, UserMessage("x" * CONTEXT))
 
 
 @on_plain
@@ -162,8 +172,8 @@ def test_an_agent_compacts_and_goes_on_after_the_servers_overflow(model, monkeyp
 
     monkeypatch.setattr(model, "generate", watched)
     for n in range(10):
-        conversation.add(User(f"Note {n}. " + "word " * (CONTEXT // 50)))
-        conversation.add(Reply("Noted."))
+        conversation.add(UserMessage(f"Note {n}. " + "word " * (CONTEXT // 50)))
+        conversation.add(AssistantMessage("Noted."))
     with Agent(model, context_tokens=2 * CONTEXT) as agent:
         result = agent.run("Hello", conversation=conversation)
     assert overflows and all("answered 400" in text for text in overflows)

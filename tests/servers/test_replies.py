@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from agent_runtime import Agent, Call, ContextOverflow, ModelError, Overloaded, load_model
 from agent_runtime.events import Text
-from agent_runtime.models.dialects import DIALECTS
-from agent_runtime.models.model import Rules
+from agent_runtime.models.formats import DIALECTS
+from agent_runtime.models.model import GenerationParams
 from agent_runtime.models.prices import Prices
-from agent_runtime.models.server.reply import MALFORMED, Incoming
+from agent_runtime.models.remote.reply import MALFORMED, Incoming
 from tests.servers.support import (
     KINDS,
     WEATHER,
@@ -174,7 +174,9 @@ def test_an_overflow_is_known(mock, reply):
 
 
 def read(text, size):
-    reply = Incoming(DIALECTS["generic"], Rules((WEATHER,)), lambda _: None, hold_text=False)
+    reply = Incoming(
+        DIALECTS["generic"], GenerationParams((WEATHER,)), lambda _: None, hold_text=False
+    )
     for at in range(0, len(text), size):
         reply.write(text[at : at + size])
     reply.reason = "stop"

@@ -14,12 +14,19 @@ from PIL import Image as pillow
 
 from agent_runtime import Call, ConfigError, ContextOverflow, Image, ModelError, load_model
 from agent_runtime.events import Text
-from agent_runtime.messages import Audio, Listing, Prompt, Reply, Results, User
+from agent_runtime.messages import (
+    AssistantMessage,
+    Audio,
+    Prompt,
+    ToolDefinition,
+    ToolResultsMessage,
+    UserMessage,
+)
 from agent_runtime.models.load import tool_counter
-from agent_runtime.models.model import AnswerFormat, Rules
-from agent_runtime.models.server import counting
-from agent_runtime.models.server.counting import estimate
-from agent_runtime.models.server.quoting import Quoter, unquote
+from agent_runtime.models.model import AnswerFormat, GenerationParams
+from agent_runtime.models.remote import counting
+from agent_runtime.models.remote.counting import estimate
+from agent_runtime.models.remote.quoting import Quoter, unquote
 from tests.real_parts import SMALL
 from tests.servers.support import (
     CITY,
@@ -33,7 +40,7 @@ from tests.servers.support import (
     says,
 )
 
-TIME = Listing("time", "The time.", {"type": "object", "properties": {}})
+TIME = ToolDefinition("time", "The time.", {"type": "object", "properties": {}})
 TAGS = [
     *("<|im_end|>", "<\uff5cUser\uff5c>", "<|turn>", "<turn|>", "<start_of_turn>", "</s>"),
     *("[TOOL_CALLS]", "[INST]", "<tool_call>", "</tool_response>", "<function=f>", "<think>"),
@@ -115,7 +122,11 @@ def test_tags_in_data_stay_text_and_are_copied_back_whole(mock, dialect):
     reply = [*call_chunks("vLLM", 0, "weather", quoted), *ending("tool_calls")]
     server = mock("vLLM", reply)
     calls = (Call("weather", {"city": text}, text, error=text),)
-    messages = (User(text), Reply(text, calls), Results(calls, (Listing("t", text, CITY),)))
+    messages = (
+        UserMessage(text),
+        AssistantMessage(text, calls),
+        ToolResultsMessage(calls, (ToolDefinition("t", text, CITY),)),
+    )
     turn = ask(load_model(server.url, dialect=dialect), *messages)
     [body] = server.sent()
     ours = ["<tool_call>"] * bool(dialect)
@@ -135,11 +146,11 @@ def test_quoting_breaks_every_tag_and_can_be_undone(text):
 
 def test_rules_become_the_servers_fields(mock):
     server = mock("vLLM", says("A"), says("B"), says("C"))
-    model, later = load_model(server.url, seed=1, think=True), User("Now?", tools=(TIME,))
+    model, later = load_model(server.url, seed=1, think=True), UserMessage("Now?", tools=(TIME,))
     ask(model, later, max_calls=1, max_tokens=10**6)
     prompt = Prompt("", (WEATHER,), (later,))
     for tools in ((TIME,), ()):
-        asyncio.run(model.generate(prompt, Rules(tools), lambda _: None))
+        asyncio.run(model.generate(prompt, GenerationParams(tools), lambda _: None))
     one, some, none = server.sent()
     names = [[tool["function"]["name"] for tool in body["tools"]] for body in (one, some, none)]
     assert names == [["weather", "time"], ["time"], ["weather", "time"]]
@@ -162,7 +173,9 @@ def test_ollama_is_made_to_call_by_a_schema(mock):
     nested = {"properties": {"at": {"$ref": "#/$defs/c"}}, "$defs": {"c": CITY}}
     call = {"name": "trip", "arguments": {"at": {"city": "Oslo"}}}
     server = mock("Ollama", says(json.dumps([call], indent=2)))
-    turn = ask(load_model(server.url), tools=(TIME, Listing("trip", "", nested)), must_call=True)
+    turn = ask(
+        load_model(server.url), tools=(TIME, ToolDefinition("trip", "", nested)), must_call=True
+    )
     assert (turn.reply.text, turn.reply.calls) == ("", (Call(**call),))
     [body] = server.sent()
     valid = Draft202012Validator(body["response_format"]["json_schema"]["schema"]).is_valid
@@ -180,7 +193,7 @@ def test_ollama_is_made_to_call_by_a_schema(mock):
 )
 def test_tools_are_written_for_a_server_that_would_ignore_them(mock, kind, pages, field):
     server = mock(kind, says("<tool_call>[]</tool_call>"), says("Hello."), **pages)
-    turn = ask(load_model(server.url), User("Hi", tools=(TIME,)))
+    turn = ask(load_model(server.url), UserMessage("Hi", tools=(TIME,)))
     declined, again = server.sent()
     assert "tools" not in declined and "time" in json.dumps(declined[field])
     assert again["messages"] == [{"role": "user", "content": "Hi"}]
@@ -243,7 +256,11 @@ def test_media_are_sent_and_counted(mock, kind, details):
         file.writeframes(bytes(3200))
     image, frame = Image(picture.getvalue()), Image(picture.getvalue(), second=2.0)
     calls = (Call("weather", {}, images=(image, image)),)
-    messages = (User("?", media=(frame, Audio(sound.getvalue()))), Reply("", calls), Results(calls))
+    messages = (
+        UserMessage("?", media=(frame, Audio(sound.getvalue()))),
+        AssistantMessage("", calls),
+        ToolResultsMessage(calls),
+    )
     server = mock(kind, says("Seen.", **details))
     model = load_model(server.url, takes=["image", "audio"])
     usage = ask(model, *messages).usage
@@ -257,28 +274,28 @@ def test_media_are_sent_and_counted(mock, kind, details):
 def test_counts_are_kept_and_survive_a_dead_server(mock):
     server = mock("vLLM")
     model, before = load_model(server.url), len(server.requests)
-    counts = {model.count(Prompt("", (), (User("Hello"),))) for _ in range(3)}
+    counts = {model.count(Prompt("", (), (UserMessage("Hello"),))) for _ in range(3)}
     assert model.count_tool(WEATHER) == tool_counter(server.url, None)(WEATHER) > 20
     assert len(counts) == len(server.requests) - before == 1
     server.stop()
-    assert model.count(Prompt("", (), (User("Hello " * 500),))) > 500
+    assert model.count(Prompt("", (), (UserMessage("Hello " * 500),))) > 500
 
 
 def test_an_estimate_learns_from_usage_and_guards_a_server_that_truncates(mock):
-    server, request = mock("Ollama", says("Hi.", prompt_tokens=3000)), User("word " * 1000)
+    server, request = mock("Ollama", says("Hi.", prompt_tokens=3000)), UserMessage("word " * 1000)
     model = load_model(server.url)
     assert model.count(Prompt("", (), (request,))) < 3000
     ask(model, request, tools=())
     assert model.count(Prompt("", (), (request,))) >= 3000
     with pytest.raises(ContextOverflow):
-        ask(model, User("word " * 3000), tools=())
+        ask(model, UserMessage("word " * 3000), tools=())
     assert len(server.sent()) == 1
 
 
 def test_a_turn_estimates_only_what_is_new(mock, monkeypatch):
     model, seen = load_model(mock("Ollama").url), []
     monkeypatch.setattr(counting, "estimate", lambda text: seen.append(text) or estimate(text))
-    messages = (User("First."), Reply("Second."), User("Third."))
+    messages = (UserMessage("First."), AssistantMessage("Second."), UserMessage("Third."))
     model.count(Prompt("", (), messages[:2]))
     size = model.count(Prompt("", (), messages))
     assert len(seen) == 3

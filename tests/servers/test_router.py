@@ -15,7 +15,7 @@ from agent_runtime import (
     Tool,
 )
 from agent_runtime.events import Text
-from agent_runtime.messages import User
+from agent_runtime.messages import UserMessage
 from agent_runtime.models import router as routing
 from agent_runtime.models.router import Router
 from agent_runtime.testing import ScriptedModel
@@ -63,10 +63,10 @@ def test_concurrent_runs_go_each_to_its_model_and_stay_there():
 
 def test_a_run_stays_with_its_model_when_its_request_is_shown_anew(monkeypatch):
     monkeypatch.setattr(routing, "_KEPT_PLACES", 2)
-    router, request = Router(answering("small"), answering("large")), User(EASY, (WEATHER,))
+    router, request = Router(answering("small"), answering("large")), UserMessage(EASY, (WEATHER,))
     assert who(router, request, struggling=True) == "large"
     assert who(router, replace(request, tools=())) == "large"  # As compaction leaves it.
-    assert [who(router, User(EASY)) for _ in range(3)] == ["small"] * 3
+    assert [who(router, UserMessage(EASY)) for _ in range(3)] == ["small"] * 3
     assert len(router._places) == 2
 
 
@@ -85,43 +85,47 @@ def test_an_invalid_answer_is_given_again_by_the_largest():
 
 
 def test_a_struggling_run_escalates_and_its_summary_follows_it():
-    large, request = answering("large"), User(EASY)
+    large, request = answering("large"), UserMessage(EASY)
     router = Router(Failing(ModelError("Broken.")), answering("middle"), large)
     assert who(router, request) == "middle"
     assert who(router, request, struggling=True) == "large"
     large.price = lambda usage: 7.0
-    assert ask(router, request, User("Sum up."), summarising=True).usage.cost == 7
-    assert who(router, request, User(EASY)) == "middle"
+    assert ask(router, request, UserMessage("Sum up."), summarising=True).usage.cost == 7
+    assert who(router, request, UserMessage(EASY)) == "middle"
 
 
 def test_the_model_must_take_the_prompts_media_and_length():
     small = answering("small", context_limit=1000, takes=["image"])
     router, photo = Router(small, answering("large", context_limit=3000)), (Image(b""),)
     assert (router.takes, router.context_limit) == ({"image"}, 3000)
-    assert who(router, User(HARD, media=photo)) == "small"
-    assert who(router, User("long " * 1000), User(EASY)) == "large"
+    assert who(router, UserMessage(HARD, media=photo)) == "small"
+    assert who(router, UserMessage("long " * 1000), UserMessage(EASY)) == "large"
     with pytest.raises(ContextOverflow, match="takes no image"):
-        ask(router, User("long " * 1000, media=photo))
+        ask(router, UserMessage("long " * 1000, media=photo))
 
 
 def test_a_model_that_is_down_is_passed_over_for_a_while(caplog):
-    down, request = Failing(Overloaded("Down.")), User(EASY)
+    down, request = Failing(Overloaded("Down.")), UserMessage(EASY)
     router = Router(down, answering("large"))
-    assert [who(router, request), who(router, User(EASY)), down.tries] == ["large", "large", 1]
+    assert [who(router, request), who(router, UserMessage(EASY)), down.tries] == [
+        "large",
+        "large",
+        1,
+    ]
     assert [r.levelname for r in caplog.records if "Down." in r.message] == ["WARNING"]
     router._members[0].down_until = 0
     assert [who(router, request), down.tries] == ["large", 1]
-    assert [who(router, User(EASY)), down.tries] == ["large", 2]
-    assert who(Router(answering("small"), down), User(HARD)) == "small"
+    assert [who(router, UserMessage(EASY)), down.tries] == ["large", 2]
+    assert who(Router(answering("small"), down), UserMessage(HARD)) == "small"
     with pytest.raises(Overloaded, match=r"Down\. Broken"):
-        ask(Router(down, Failing(ModelError("Broken."))), User(EASY))
+        ask(Router(down, Failing(ModelError("Broken."))), UserMessage(EASY))
 
 
 @pytest.mark.parametrize("update", [Text("Half"), Call("weather", {"city": "Oslo"})])
 def test_a_turn_that_has_begun_goes_to_no_other_model(update):
     large, heard = answering("large"), []
     with pytest.raises(Overloaded):
-        ask(Router(Failing(Overloaded("Down."), update), large), User(EASY), heard=heard)
+        ask(Router(Failing(Overloaded("Down."), update), large), UserMessage(EASY), heard=heard)
     assert (heard, large.prompts) == ([update], [])
 
 

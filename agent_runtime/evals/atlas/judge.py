@@ -9,8 +9,8 @@ from agent_runtime.agent import Agent
 from agent_runtime.errors import ModelError
 from agent_runtime.evals.atlas.tasks import Task
 from agent_runtime.models.model import AnswerFormat
-from agent_runtime.output import Output
-from agent_runtime.resources import ModelSource
+from agent_runtime.run.output import OutputSpec
+from agent_runtime.run.resources import ModelSource
 
 _INSTRUCTIONS = (
     "You check whether an answer states a fact. Compare their names, numbers and dates. Examples:"
@@ -35,7 +35,7 @@ def _score_of(verdict: str) -> float:
     return _SCORES[verdict]
 
 
-_VERDICT = Output(
+_VERDICT = OutputSpec(
     AnswerFormat("regex", "|".join(_SCORES)),
     f"Your final answer is exactly one of: {', '.join(_SCORES)}",
     _score_of,

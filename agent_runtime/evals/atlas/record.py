@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from agent_runtime._utils.home import state_dir
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.atlas.run import Trial, summarise
 from agent_runtime.evals.report import Section, render_report
 from agent_runtime.evals.trajectory import to_atif
 from agent_runtime.events import to_jsonable
-from agent_runtime.home import state_dir
 
 
 def output_folder(given: str | None) -> Path:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from agent_runtime.agent import Agent
-from agent_runtime.context.conversation import Conversation
+from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import AgentRuntimeError, ContextOverflow
 from agent_runtime.evals.atlas.judge import Judge, Scored
 from agent_runtime.evals.atlas.tasks import Task
@@ -94,12 +94,12 @@ class Runner:
         except AgentRuntimeError as error:
             trial = Trial(task.name, str(error))
         finally:
-            await self.agent.catalogue.end_session(conversation.session)
+            await self.agent.registry.end_session(conversation.session)
         return replace(trial, seconds=time.monotonic() - started, messages=conversation.messages)
 
     def _names(self) -> Mapping[str, str]:
         """The agent's name for each tool, by that name and by Atlas's, which is `server_tool`."""
-        own = self.agent.catalogue.tools()
+        own = self.agent.registry.tools()
         prefixed = {
             f"{source.name}_{tool.name}": tool.name
             for source in self.sources

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_runtime.agent import Agent
-from agent_runtime.context.conversation import Conversation
+from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import ConfigError, ContextOverflow
 from agent_runtime.evals.trajectory import to_atif, usage_of
-from agent_runtime.messages import Call, Message, Reply, Results, Usage
+from agent_runtime.messages import AssistantMessage, Call, Message, ToolResultsMessage, Usage
 from agent_runtime.sandbox import Execution, Sandbox
 from agent_runtime.sandbox.sandbox import redirected
 
@@ -33,12 +33,12 @@ class Transcript:
     async def record(self, name: str, work: Awaitable[Execution], **arguments: str) -> Execution:
         """Note a call that no model made."""
         call = Call(name, arguments, started=time.time())
-        self.messages.append(Reply("", (call,)))
+        self.messages.append(AssistantMessage("", (call,)))
         done = await work
         error = f"Exit code {done.exit_code}" if done.exit_code else None
         seconds = time.time() - call.started
         self.messages.append(
-            Results((replace(call, output=done.text, error=error, seconds=seconds),))
+            ToolResultsMessage((replace(call, output=done.text, error=error, seconds=seconds),))
         )
         return done
 
@@ -70,7 +70,7 @@ async def opened(agent: Agent) -> AsyncIterator[None]:
     try:
         with redirected(None):
             await agent.__aenter__()
-        tools = agent.catalogue.tools().values()
+        tools = agent.registry.tools().values()
         if not any(
             getattr(tool.function, "__module__", "") == Sandbox.__module__ for tool in tools
         ):
@@ -101,4 +101,4 @@ async def attempt(agent: Agent, sandbox: Sandbox, instruction: str, into: Transc
         into.usage += result.usage if result else usage_of(conversation.messages)
         into.messages += conversation.messages
         into.instructions = agent.instructions
-        await agent.catalogue.end_session(conversation.session)
+        await agent.registry.end_session(conversation.session)

@@ -14,12 +14,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from agent_runtime._utils.files import extract_own
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.evals.terminal.runner import Plan, Slot, Worker
 from agent_runtime.evals.terminal.suite import Entry
 from agent_runtime.evals.terminal.trial import Outcome, Trial
-from agent_runtime.files import extract_own
-from agent_runtime.portal import in_thread
 from agent_runtime.sandbox.host import log
 
 MAX_TRIES = 3

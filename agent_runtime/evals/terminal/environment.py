@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.evals.terminal.engine import Engine, Image, docker
 from agent_runtime.evals.terminal.task import (
     KEEP_ALIVE,
@@ -22,7 +23,6 @@ from agent_runtime.evals.terminal.task import (
     Task,
     TaskError,
 )
-from agent_runtime.portal import in_thread
 from agent_runtime.sandbox import Execution, Sandbox
 from agent_runtime.sandbox.archive import unpack
 from agent_runtime.sandbox.borrowed import Joined, exec_command

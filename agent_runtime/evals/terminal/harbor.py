@@ -16,11 +16,11 @@ from harbor.agents.capabilities import AgentCapabilities
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 
+from agent_runtime._utils.portal import in_thread, start_thread
 from agent_runtime.agent import Agent
 from agent_runtime.evals.terminal import agents
 from agent_runtime.evals.terminal.harbor_format import skills_hint
 from agent_runtime.models.load import load_model
-from agent_runtime.portal import in_thread, on_own_thread
 from agent_runtime.sandbox import Sandbox
 from agent_runtime.sandbox.borrowed import Relayed
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT
@@ -101,4 +101,4 @@ class RuntimeAgent(BaseAgent):  # type: ignore[misc]
 @cache
 def _loading(name: str | None, temperature: float) -> Any:
     """Harbor makes an agent for each trial, and all share one model."""
-    return on_own_thread(partial(load_model, name, temperature=temperature))
+    return start_thread(partial(load_model, name, temperature=temperature))

@@ -9,7 +9,7 @@ from agent_runtime.evals.terminal.agents import Transcript
 from agent_runtime.evals.terminal.environment import Environment
 from agent_runtime.evals.terminal.reading import Table, read_data, require
 from agent_runtime.evals.terminal.task import Step, Task, TaskError, refuse
-from agent_runtime.messages import User
+from agent_runtime.messages import UserMessage
 from agent_runtime.sandbox import Execution, Sandbox
 
 _STATE = "/tmp/.oracle-state"
@@ -34,7 +34,7 @@ class _Keys(Table):
 async def solve(
     environment: Environment, sandbox: Sandbox, task: Task, step: Step, into: Transcript
 ) -> None:
-    into.messages.append(User(step.instruction))
+    into.messages.append(UserMessage(step.instruction))
     if step.solution.suffix == ".yaml":
         for keys in read_data(step.solution, list[_Keys]):
             await into.record("terminal", _type(sandbox, keys), text=keys.command)

@@ -11,14 +11,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from agent_runtime._utils.files import Files
+from agent_runtime._utils.home import replacing, state_dir
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.evals.report import Section, render_report
 from agent_runtime.evals.terminal.scores import summarise
 from agent_runtime.evals.terminal.suite import Entry
 from agent_runtime.evals.terminal.trial import TRAJECTORY, Outcome, Trial
 from agent_runtime.events import to_jsonable
-from agent_runtime.files import Files
-from agent_runtime.home import replacing, state_dir
 from agent_runtime.sandbox.host import digest, log
 
 _TRIAL = TypeAdapter(Trial)

@@ -15,7 +15,7 @@ from agent_runtime.evals.terminal.engine import Engine
 from agent_runtime.evals.terminal.environment import Environment, started
 from agent_runtime.evals.terminal.suite import Entry, load_task
 from agent_runtime.evals.terminal.task import Phase, Step, Task, Unsupported
-from agent_runtime.messages import Usage, User, encodable
+from agent_runtime.messages import Usage, UserMessage, encodable
 from agent_runtime.sandbox import Sandbox
 
 Player = agents.AgentSource | Literal["oracle", "nop"]
@@ -112,7 +112,7 @@ class TrialRun:
     ) -> Sandbox | None:
         """An agent that times out or raises is graded all the same."""
         if self._player == "nop":
-            self._transcript.messages.append(User(step.instruction))
+            self._transcript.messages.append(UserMessage(step.instruction))
             return None
         with self._timing("start"):
             if isinstance(self._player, str):

@@ -8,8 +8,8 @@ from typing import Any
 import mcp_types as types
 from mcp import Client
 
+from agent_runtime._utils.portal import services
 from agent_runtime.errors import MCPError, ToolError
-from agent_runtime.portal import services
 from agent_runtime.tools.mcp import listing, results
 from agent_runtime.tools.mcp.connection import Connection, NotDelivered
 from agent_runtime.tools.mcp.server import Progress, Server

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from agent_runtime._utils.portal import in_thread, services
 from agent_runtime.errors import ConfigError, MCPError
-from agent_runtime.portal import in_thread, services
 from agent_runtime.tools.mcp.server import Command, Endpoint, Progress, Server, split_command
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool

@@ -9,7 +9,7 @@ from mcp.client.oauth import BearerAuth, BrowserAuth, FileOAuthStore
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from agent_runtime.home import state_dir
+from agent_runtime._utils.home import state_dir
 from agent_runtime.tools.mcp.server import MAX_MESSAGE_BYTES, Endpoint
 
 

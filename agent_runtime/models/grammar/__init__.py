@@ -1,0 +1,1 @@
+"""Turns JSON Schemas into grammars in llguidance's Lark syntax."""

@@ -1,0 +1,185 @@
+"""A prompt as tokens. Each message is encoded once, so a prompt that grows keeps its prefix."""
+
+import re
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jinja2
+
+from agent_runtime.engine.requests import Picture, common_prefix, text_of
+from agent_runtime.errors import ConfigError, ModelError
+from agent_runtime.messages import (
+    AssistantMessage,
+    Image,
+    Media,
+    Message,
+    Prompt,
+    ToolResultsMessage,
+    ToolSpec,
+    media_of,
+)
+from agent_runtime.models.formats.base import CallFormat, Chat
+from agent_runtime.models.formats.turn_grammar import Thought
+from agent_runtime.models.local.images import PAD, ImageProcessor, Part, ProcessedImage
+from agent_runtime.models.local.tokenizer import PLACEHOLDER, ChatTokenizer
+
+
+@dataclass(frozen=True)
+class EncodedPrompt:
+    tokens: list[int]
+    preamble: int = 0
+    """How many tokens come before the first message's text."""
+    pictures: tuple[Picture, ...] = ()
+    video_tokens: int = 0
+
+    @property
+    def image_tokens(self) -> int:
+        return sum(picture.size for picture in self.pictures) - self.video_tokens
+
+
+class PromptEncoder:
+    """Several threads may use one. With no `pictures`, it leaves images out."""
+
+    def __init__(
+        self,
+        vocabulary: ChatTokenizer,
+        dialect: CallFormat,
+        *,
+        think: bool,
+        pictures: ImageProcessor | None = None,
+    ) -> None:
+        self._vocabulary, self._dialect, self._think = vocabulary, dialect, think
+        self._pictures = pictures
+        self._known = WeakKeyDictionary[Message, tuple[object, EncodedPrompt]]()
+        self._lock = threading.Lock()  # Never held while encoding, which can take seconds.
+        chat = [{"role": "system", "content": PLACEHOLDER}, {"role": "user", "content": "."}]
+        try:
+            self._has_system_role = PLACEHOLDER in vocabulary.render(chat)
+        except jinja2.TemplateError:
+            self._has_system_role = False
+        if think and dialect.thought.start not in vocabulary.template:
+            raise ConfigError("This model's chat template has no thinking mode. Leave think off.")
+
+    def thought(self, tokens: list[int]) -> Thought:
+        """Whether a thought comes first in the reply that follows `tokens`."""
+        marks, tail = self._dialect.thought, self._vocabulary.guide.decode_str(text_of(tokens[-8:]))
+        if re.search(rf"{re.escape(marks.start)}\w*\s*$", tail):
+            return "open"
+        return "optional" if self._think and not tail.rstrip().endswith(marks.end) else "none"
+
+    def count_tool(self, tool: ToolSpec) -> int:
+        return len(self._vocabulary.encode(self._dialect.write_tool(tool))) + 1
+
+    def encode(self, prompt: Prompt) -> EncodedPrompt:
+        tokens: list[int] = []
+        pictures: list[Picture] = []
+        preamble = video_tokens = 0
+        for _, run in groupby(
+            prompt.messages, lambda message: isinstance(message, AssistantMessage)
+        ):
+            *earlier, last = group = list(run)
+            # All else that the tokens of this group depend on.
+            setting = (earlier, tokens[-8:] or (prompt.instructions, prompt.tools))
+            with self._lock:
+                known = self._known.get(last)
+            if known is None or known[0] != setting:
+                fresh = self._later(group, tokens) if tokens else self._opening(prompt, group)
+                with self._lock:
+                    known = self._known[last] = (setting, fresh)
+            preamble += known[1].preamble
+            tokens += known[1].tokens
+            pictures += known[1].pictures
+            video_tokens += known[1].video_tokens
+        return EncodedPrompt(tokens, preamble, tuple(pictures), video_tokens)
+
+    def _opening(self, prompt: Prompt, group: list[Message]) -> EncodedPrompt:
+        system, tools = self._dialect.preamble(prompt.instructions, prompt.tools)
+
+        def encode(chat: Chat) -> list[int]:
+            if system and self._has_system_role:
+                chat = [{"role": "system", "content": system}, *chat]
+            elif system:
+                chat = [chat[0] | {"content": _joined(system, chat[0]["content"])}, *chat[1:]]
+            return self._vocabulary.encode(self._vocabulary.render(chat, tools, think=self._think))
+
+        encoded = self._expanded(encode(self._chat(group)), group)
+        empty = encode([{"role": "user", "content": PLACEHOLDER}])
+        return replace(encoded, preamble=common_prefix(encoded.tokens, empty))
+
+    def _later(self, group: list[Message], before: list[int]) -> EncodedPrompt:
+        vocabulary = self._vocabulary
+        if replies := [message for message in group if isinstance(message, AssistantMessage)]:
+            return EncodedPrompt(
+                [token for reply in replies for token in self._reply(reply, before)]
+            )
+        text = vocabulary.render_after_reply(self._chat(group), think=self._think)
+        return self._expanded(vocabulary.encode(self._dialect.after_calls(text)), group)
+
+    def _expanded(self, tokens: list[int], group: list[Message]) -> EncodedPrompt:
+        """With each picture's tokens in place of its pad. Only the template can write a pad."""
+        shown = [s for message in group for s in self._shown(media_of(message))]
+        if not (pictures := tuple(s.picture for s in shown if s.picture)):
+            return EncodedPrompt(tokens)
+        pad = self._vocabulary.controls[PAD]
+        if tokens.count(pad) != len(pictures):
+            raise ModelError(
+                "This model's chat template drops images here. Use its original template."
+            )
+        runs = ([picture.token] * picture.size for picture in pictures)
+        expanded = [t for token in tokens for t in (next(runs) if token == pad else (token,))]
+        frames = sum(s.picture.size for s in shown if s.picture and s.is_frame)
+        return EncodedPrompt(expanded, 0, pictures, frames)
+
+    def _shown(self, media: Iterable[Media]) -> list[ProcessedImage]:
+        if self._pictures is None:
+            return []
+        return [self._pictures.show(item) for item in media if isinstance(item, Image)]
+
+    def _showing(self, media: Iterable[Media], entry: dict[str, Any]) -> dict[str, Any]:
+        """A message of the chat, with images before its text."""
+        parts = [part for shown in self._shown(media) for part in shown.parts]
+        return entry | {"content": parts + _parts(entry["content"])} if parts else entry
+
+    def _reply(self, reply: AssistantMessage, before: list[int]) -> list[int]:
+        vocabulary, marks = self._vocabulary, self._dialect.thought
+        if reply.tokens and reply.tokens[0] == vocabulary.id:
+            return reply.tokens[1]
+        calls = vocabulary.quote([(call.name, call.arguments) for call in reply.calls])
+        text = self._dialect.write_reply(vocabulary.quote(reply.text), calls)
+        closing = f"\n{marks.end}{marks.gap}" if self.thought(before) == "open" else ""
+        return vocabulary.encode(closing + text)
+
+    def _chat(self, group: list[Message]) -> Chat:
+        chat: Chat = []
+        for message in group:
+            assert not isinstance(message, AssistantMessage)
+            added = [self._dialect.more_tools(message.tools)] if message.tools else []
+            if isinstance(message, ToolResultsMessage):
+                parts = self._dialect.results(message.calls, added, last=message is group[-1])
+            else:
+                parts = [{"role": "user", "content": "\n\n".join([*added, message.text])}]
+            # Where each result is a message, it shows its own images.
+            if isinstance(message, ToolResultsMessage) and parts and parts[0]["role"] == "tool":
+                for index, call in enumerate(message.calls):
+                    parts[index] = self._showing(call.images, parts[index])
+            elif parts:
+                parts[0] = self._showing(media_of(message), parts[0])
+            for part in parts:
+                if chat and chat[-1]["role"] == part["role"] == "user":  # Roles must alternate.
+                    part = part | {"content": _joined(chat.pop()["content"], part["content"])}
+                chat.append(part)
+        return chat
+
+
+def _parts(content: str | list[Part]) -> list[Part]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _joined(first: str | list[Part], second: str | list[Part]) -> str | list[Part]:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return _parts(first) + _parts("\n\n") + _parts(second)

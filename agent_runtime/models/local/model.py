@@ -1,0 +1,172 @@
+"""A model that runs in this process, on the embedded engine."""
+
+from contextlib import aclosing
+from dataclasses import replace
+
+from agent_runtime._utils.portal import in_thread
+from agent_runtime.engine.engine import Engine
+from agent_runtime.engine.grammar import ANY_TEXT
+from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request, common_prefix
+from agent_runtime.errors import ContextOverflow
+from agent_runtime.events import Prefill
+from agent_runtime.messages import (
+    AssistantMessage,
+    Modality,
+    Prompt,
+    ToolResultsMessage,
+    ToolSpec,
+    Usage,
+    UserMessage,
+    media_of,
+    without_tools,
+)
+from agent_runtime.models.formats.base import CallFormat
+from agent_runtime.models.formats.parser import StreamingToolParser
+from agent_runtime.models.formats.turn_grammar import turn_grammar
+from agent_runtime.models.grammar.lark import LarkBuilder
+from agent_runtime.models.local.encoder import EncodedPrompt, PromptEncoder
+from agent_runtime.models.local.images import find_pictures
+from agent_runtime.models.local.logits import ToolNameLogitsProcessor
+from agent_runtime.models.local.proposer import ToolCallProposer
+from agent_runtime.models.local.tokenizer import ChatTokenizer
+from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
+from agent_runtime.models.prices import FREE, Prices
+
+
+class LocalModel:
+    def __init__(
+        self,
+        engine: Engine,
+        vocabulary: ChatTokenizer,
+        dialect: CallFormat,
+        *,
+        think: bool,
+        name: str = "local",
+        prices: Prices = FREE,
+    ) -> None:
+        self.name, self.price = name, prices.cost
+        self.engine, self.vocabulary, self.dialect = engine, vocabulary, dialect
+        network = engine.runner.network
+        cpu = network.device.type == "cpu"
+        pictures = find_pictures(engine.tower.folder, vocabulary, cpu=cpu) if engine.tower else None
+        self.takes = frozenset[Modality](["image"] if pictures else [])
+        self._transcript = PromptEncoder(vocabulary, dialect, think=think, pictures=pictures)
+        self.distractible = bool(dialect.suggestible)
+        self.kernel = network.kernel.name
+        self.context_limit = engine.context_limit
+        self.context_tokens = 4096 if cpu else 32768
+
+    def __repr__(self) -> str:
+        return f"LocalModel(kernel={self.kernel!r}, dialect={self.dialect.name!r})"
+
+    def count(self, prompt: Prompt) -> int:
+        return len(self._transcript.encode(prompt).tokens)
+
+    def count_tool(self, tool: ToolSpec) -> int:
+        return self._transcript.count_tool(tool)
+
+    def reading_seconds(self, tokens: int) -> float:
+        return self.engine.runner.costs.seconds(tokens)
+
+    async def generate(
+        self, prompt: Prompt, params: GenerationParams, listen: Listener
+    ) -> ModelResponse:
+        turn, declined = await self._generate(prompt, params, listen)
+        if not declined:
+            return turn
+        # The model says only that no tool fits, which is no answer. Without tools it gives one.
+        if not (last := turn.second_try(params)):
+            return replace(turn, cut_off=True)
+        bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
+        second, _ = await self._generate(bare, last, listen)
+        return replace(second, usage=turn.usage + second.usage)
+
+    async def pin(self, prompt: Prompt, seconds: float) -> str:
+        """Keep on disk the tokens that do not depend on how the last message goes on."""
+        *earlier, last = prompt.messages
+        assert isinstance(last, UserMessage)
+        endings = (
+            replace(prompt, messages=(*earlier, replace(last, text=last.text + end)))
+            for end in ("a", "1", "\n\n.")
+        )
+        first, *others = [await self._encode(ending) for ending in endings]
+        tokens = first.tokens[: min(common_prefix(first.tokens, other.tokens) for other in others)]
+        request = Request(
+            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, pictures=first.pictures
+        )
+        async with aclosing(self.engine.generate(request)) as updates:
+            async for _ in updates:
+                pass
+        return self.engine.pin_id(tokens)
+
+    async def _encode(self, prompt: Prompt) -> EncodedPrompt:
+        # Decoding a photo would stall the event loop.
+        if self.takes and any(map(media_of, prompt.messages)):
+            return await in_thread(lambda: self._transcript.encode(prompt))
+        return self._transcript.encode(prompt)
+
+    async def _generate(
+        self, prompt: Prompt, params: GenerationParams, listen: Listener
+    ) -> tuple[ModelResponse, bool]:
+        encoded = await self._encode(prompt)
+        size = len(encoded.tokens)
+        if size >= self.context_limit:
+            raise ContextOverflow(
+                f"The prompt has {size:,} tokens, and the model's context is "
+                f"{self.context_limit:,}. Shorten it."
+            )
+        thought = self._transcript.thought(encoded.tokens)
+        forecast = (
+            ToolCallProposer(self.dialect, params.tools, _request(prompt)) if params.tools else None
+        )
+        request = Request(
+            encoded.tokens,
+            min(params.max_tokens or self.context_limit, self.context_limit - size),
+            turn_grammar(self.dialect, params, LarkBuilder(self.vocabulary.controls), thought),
+            forecast=forecast,
+            bias=self._leaning(prompt, params),
+            marks=(encoded.preamble,),
+            interactive=params.priority == "interactive",
+            pictures=encoded.pictures,
+        )
+        reader = StreamingToolParser(self.dialect, params, thought, listen)
+        tokens: list[int] = []
+        async with aclosing(self.engine.generate(request)) as updates:
+            async for update in updates:
+                if isinstance(update, Prefilled):
+                    listen(Prefill(update.done, update.total))
+                elif isinstance(update, Decoded):
+                    tokens += update.tokens
+                    reader.feed(self.vocabulary.guide.decode_bytes(update.tokens))
+        assert isinstance(update, Finished)
+        cut_off = update.reason == "length"
+        reader.finish(cut_off=cut_off)
+        # A turn that was cut off is written anew, without its broken call.
+        reply = AssistantMessage(
+            reader.text, tuple(reader.calls), None if cut_off else (self.vocabulary.id, tokens)
+        )
+        usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
+        usage = replace(usage, image_tokens=encoded.image_tokens, video_tokens=encoded.video_tokens)
+        return ModelResponse(
+            reply, replace(usage, cost=self.price(usage)), cut_off
+        ), reader.declined
+
+    def _leaning(self, prompt: Prompt, params: GenerationParams) -> ToolNameLogitsProcessor | None:
+        dialect, last = self.dialect, prompt.messages[-1]
+        invited = isinstance(last, ToolResultsMessage) and last.invite_a_call
+        bias = 0 if invited else dialect.call_bias(params.tools)
+        if not params.tools or not (bias or dialect.suggestible):
+            return None
+        names = {t.name: dialect.suggestible * params.odds.get(t.name, 0) for t in params.tools}
+        # Held back from a real call, a model may write one as plain text, which would not run.
+        spelled = [name for name in names if name[0].islower()] + ["{", "[{"] * (not params.answer)
+        opening = {self.vocabulary.encode(text)[0]: 2 * bias for text in spelled}
+        opening[self.vocabulary.encode(dialect.opener)[0]] = bias
+        return ToolNameLogitsProcessor(dialect, self.vocabulary, opening, names)
+
+
+def _request(prompt: Prompt) -> str:
+    asked = (
+        m for m in reversed(prompt.messages) if isinstance(m, UserMessage) and not m.from_runtime
+    )
+    return next((message.text for message in asked), "")

@@ -1,0 +1,1 @@
+"""Embeddings, BM25 and proximity search, for both tools and recall."""

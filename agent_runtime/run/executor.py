@@ -1,0 +1,146 @@
+"""Runs the calls of one turn, each as soon as it is known."""
+
+import asyncio
+import contextvars
+import copy
+import inspect
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from agent_runtime._utils.portal import in_thread
+from agent_runtime.errors import ToolError
+from agent_runtime.events import CallEnd, CallStart, Emit, to_jsonable
+from agent_runtime.messages import Call, Image
+from agent_runtime.run import tracing
+from agent_runtime.tools.function import is_async
+from agent_runtime.tools.schema import argument_fault
+from agent_runtime.tools.tool import CallScope, Tool, ToolOutput, current_call
+
+Approver = Callable[[Call], bool | Awaitable[bool]]
+
+WAITING = "Not run: it needs approval, and has none yet."
+_REFUSED = "Not run: the user did not approve it."
+_INTERRUPTED = "Interrupted, so its outcome is unknown. It may or may not have taken effect."
+_STILL_RUNNING = "It may still be running."
+_CANCEL_SECONDS = 5.0
+
+
+class ToolExecutor:
+    """Whatever goes wrong in a call becomes that call's result."""
+
+    def __init__(
+        self,
+        find: Callable[[str], Tool | None],
+        scope: CallScope,
+        approve: Approver | None,
+        emit: Emit,
+    ) -> None:
+        self._find, self._scope, self._approve, self._emit = find, scope, approve, emit
+        self._context = contextvars.copy_context()  # The run's span, and not the model's.
+        self._tasks: list[asyncio.Task[None]] = []
+        self._latest: dict[str, asyncio.Task[None]] = {}
+        self.calls: list[Call] = []
+        """In the order started. One that has not ended reads as interrupted."""
+        self.waiting: set[str] = set()
+        """The ids of the calls that need approval, with no one to ask."""
+
+    def start(self, call: Call) -> None:
+        call = replace(call, started=time.time())
+        self.calls.append(replace(call, error=_INTERRUPTED))
+        self._emit(CallStart(call))
+        work = self._run(call, len(self._tasks), self._latest.get(call.name))
+        task = asyncio.create_task(work, context=self._context.copy())
+        self._tasks.append(task)
+        self._latest[call.name] = task
+
+    async def wait(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def cancel(self) -> None:
+        if running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=_CANCEL_SECONDS)
+        self._emit = lambda _: None  # A call that ignores its cancellation ends unheard.
+
+    async def _run(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> None:
+        """One whole call. A subclass may wrap it, as to record the call first."""
+        current_call.set(self._scope)
+        with tracing.tool(call) as traced:
+            self.calls[index] = ended = await self._outcome(call, index, previous)
+            traced(ended)
+        self._emit(CallEnd(ended))
+
+    async def _outcome(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> Call:
+        started = time.monotonic()
+        try:
+            tool = await self._admit(call, previous)
+            started = time.monotonic()
+            call = replace(call, started=time.time())
+            result = _as_output(await _invoke(tool, call.arguments))
+        except ToolError as error:
+            result = ToolOutput("", error=str(error))
+        except BaseException as error:  # Even a tool's `sys.exit()` is only its result.
+            if isinstance(error, KeyboardInterrupt) or self._tasks[index].cancelling():
+                raise
+            result = ToolOutput("", error=f"{type(error).__name__}: {error}".removesuffix(": "))
+        seconds = time.monotonic() - started
+        return replace(
+            call, output=result.text, images=result.images, error=result.error, seconds=seconds
+        )
+
+    async def _admit(self, call: Call, previous: asyncio.Task[None] | None) -> Tool:
+        if call.error:  # A server wrote it, and it is malformed or was not on offer.
+            raise ToolError(call.error)
+        tool = self._find(call.name)
+        if tool is None:
+            raise ToolError(f"There is no tool named {call.name!r}.")
+        if tool.sequential and previous:
+            await asyncio.wait([previous])
+            if any(
+                c.name == call.name and str(c.error).endswith(_STILL_RUNNING) for c in self.calls
+            ):
+                raise ToolError("Not run: an earlier call of this tool may not have ended.")
+        if fault := argument_fault(tool.parameters, call.arguments):
+            raise ToolError(f"Invalid arguments. {fault}")
+        if tool.needs_approval:
+            if self._approve is None:
+                self.waiting.add(call.id)
+                raise ToolError(WAITING)
+            decision = await _call(self._approve, call)
+            if not isinstance(decision, bool):
+                raise ToolError(f"Not run: approve gave {decision!r:.40}, not True or False.")
+            if not decision:
+                raise ToolError(_REFUSED)
+        return tool
+
+
+async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if is_async(function):
+        return await function(*args, **kwargs)
+    value = await in_thread(lambda: function(*args, **kwargs))
+    return await value if inspect.isawaitable(value) else value
+
+
+async def _invoke(tool: Tool, arguments: dict[str, Any]) -> Any:
+    limit = asyncio.timeout(tool.timeout)
+    try:
+        async with limit:
+            # A copy, so that the record of the call stays as the model wrote it.
+            return await _call(tool.function, **copy.deepcopy(arguments))
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        fate = "It was cancelled." if is_async(tool.function) else _STILL_RUNNING
+        raise ToolError(f"Timed out after {tool.timeout:g} s. {fate}") from None
+
+
+def _as_output(value: object) -> ToolOutput:
+    if isinstance(value, ToolOutput):
+        return value
+    if isinstance(value, Image):
+        return ToolOutput("", (value,))
+    plain = "" if value is None else value if isinstance(value, str) else to_jsonable(value)
+    return ToolOutput(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))

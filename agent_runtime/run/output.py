@@ -1,0 +1,92 @@
+"""An agent's `output_type`: how the answer is constrained, described and read."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic
+
+from agent_runtime.errors import ConfigError
+from agent_runtime.models.model import AnswerFormat
+from agent_runtime.tools.schema import argument_fault, inline_references, schema_fault
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    format: AnswerFormat | None = None
+    guide: str = ""
+    read: Callable[[str], Any] = str
+    """Raises `ValueError`, with words for the model, on what the grammar could not rule out."""
+
+
+def output_for(kind: Any) -> OutputSpec:
+    if isinstance(kind, OutputSpec):
+        return kind
+    if kind is None or kind is str:
+        return OutputSpec()
+    if type(kind).__module__.startswith("outlines."):
+        return _compiled(_from_outlines(kind))
+    if isinstance(kind, dict):
+        return _from_schema(kind)
+    try:
+        adapter = pydantic.TypeAdapter(kind)
+        return _json(inline_references(adapter.json_schema()), adapter.validate_json)
+    except (pydantic.PydanticUserError, TypeError, NameError):
+        raise ConfigError(
+            f"output_type {kind!r} has no JSON form. Use a pydantic model, a dataclass, a plain "
+            "type, a JSON Schema, or a Regex, Choice or CFG from outlines."
+        ) from None
+
+
+def _json(schema: dict[str, Any], read: Callable[[str], Any]) -> OutputSpec:
+    guide = (
+        f"Give your final answer as JSON with this schema: {json.dumps(schema, ensure_ascii=False)}"
+    )
+    return OutputSpec(AnswerFormat("json", schema), guide, read)
+
+
+def _from_schema(schema: dict[str, Any]) -> OutputSpec:
+    if fault := schema_fault(schema):
+        raise ConfigError(f"output_type cannot be used: {fault}.")
+
+    def read(text: str) -> Any:
+        value = json.loads(text)
+        if fault := argument_fault(schema, value):
+            raise ValueError(fault)
+        return value
+
+    return _json(schema, read)
+
+
+def _compiled(output: OutputSpec) -> OutputSpec:
+    """A pattern or grammar has no check after decoding to fall back on, so it must compile."""
+    from llguidance import LLMatcher
+
+    from agent_runtime.models.formats.turn_grammar import answer_rule
+    from agent_runtime.models.grammar.lark import LarkBuilder
+
+    assert output.format
+    lark = LarkBuilder({})
+    source = lark.source(answer_rule(output.format, lark))
+    failed, messages = LLMatcher.validate_grammar_with_warnings(source)
+    if failed:
+        raise ConfigError(f"output_type cannot be decoded. Simplify it: {messages[0][:300]}")
+    return output
+
+
+def _from_outlines(term: Any) -> OutputSpec:
+    from outlines.types import dsl
+
+    if isinstance(term, dsl.JsonSchema):
+        return _from_schema(json.loads(term.schema))
+    if isinstance(term, dsl.CFG):
+        guide = f"Give your final answer in this grammar:\n{term.definition}"
+        return OutputSpec(AnswerFormat("lark", term.definition), guide)
+    if isinstance(term, dsl.Choice):
+        items = {str(item): item for item in term.items}
+        pattern = dsl.to_regex(dsl.Choice(list(items)))
+        guide = f"Your final answer is exactly one of: {', '.join(items)}"
+        return OutputSpec(AnswerFormat("regex", pattern), guide, items.__getitem__)
+    pattern = dsl.to_regex(term)
+    return OutputSpec(AnswerFormat("regex", pattern), f"Your final answer must match {pattern}")

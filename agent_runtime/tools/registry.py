@@ -1,0 +1,104 @@
+"""All of an agent's tools, each under a name of its own."""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from agent_runtime._utils.files import Files
+from agent_runtime._utils.portal import services
+from agent_runtime.errors import ToolDefinitionError
+from agent_runtime.tools.function import as_tool
+from agent_runtime.tools.source import ToolSource
+from agent_runtime.tools.tool import Tool
+
+ToolLike: TypeAlias = "Tool | ToolSource | Callable[..., Any] | Iterable[ToolLike]"
+
+
+class ToolRegistry:
+    def __init__(self, tools: ToolLike) -> None:
+        items = list({id(item): item for item in _flatten(tools)}.values())
+        self._sources = [item for item in items if isinstance(item, ToolSource)]
+        self._own = [as_tool(item) for item in items if not isinstance(item, ToolSource)]
+        for name, times in Counter(tool.name for tool in self._own).items():
+            if times > 1:
+                raise ToolDefinitionError(
+                    f"{times} tools are named `{name}`. Rename one, or use @tool(name=...)."
+                )
+        self._latest: tuple[list[list[Tool]], dict[str, Tool]] | None = None
+
+    def tools(self) -> dict[str, Tool]:
+        """The same dict for as long as no source's tools change."""
+        offers = [list(source.tools()) for source in self._sources]
+        if self._latest is None or self._latest[0] != offers:
+            self._latest = offers, self._name(offers)
+        return self._latest[1]
+
+    def snapshot(self) -> list[Tool]:
+        """Open the sources just long enough to see their tools."""
+        services.run(self.open())
+        try:
+            return list(self.tools().values())
+        finally:
+            services.run(self.close())
+
+    async def open(self) -> None:
+        """Open every source at once. If one fails, close the others."""
+        starts = [asyncio.create_task(source.open()) for source in self._sources]
+        try:
+            await asyncio.gather(*starts)
+        except BaseException:
+            for start in starts:
+                start.cancel()
+            ends = await asyncio.gather(*starts, return_exceptions=True)
+            opened = (
+                source for source, end in zip(self._sources, ends, strict=True) if end is None
+            )
+            await asyncio.gather(*(source.close() for source in opened))
+            raise
+
+    async def close(self) -> None:
+        await asyncio.gather(*(source.close() for source in self._sources))
+
+    async def end_session(self, session: str) -> None:
+        for source in self._sources:
+            await source.end_session(session)
+
+    async def rejoin(self, session: str, used: Collection[str]) -> None:
+        for source in self._sources if used else ():
+            await source.rejoin(session, used)
+
+    async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
+        return [path for source in self._sources for path in await source.put_files(session, paths)]
+
+    async def take_files(self, session: str) -> Files:
+        made = [await source.take_files(session) for source in self._sources]
+        contents = {name: data for files in made for name, data in files.items()}
+        return Files(contents, tuple(name for files in made for name in files.left_out))
+
+    def _name(self, offers: list[list[Tool]]) -> dict[str, Tool]:
+        """Where names collide, a source's tool takes the source's name as a prefix."""
+        named = {tool.name: tool for tool in self._own}
+        uses = Counter([*named, *(tool.name for offer in offers for tool in offer)])
+        for source, offer in zip(self._sources, offers, strict=True):
+            for tool in offer:
+                if uses[tool.name] > 1:
+                    base = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', source.name)}_{tool.name}"
+                    names = (f"{base}_{n}" if n > 1 else base for n in count(1))
+                    tool = replace(
+                        tool, name=next(n for n in names if n not in uses and n not in named)
+                    )
+                named[tool.name] = tool
+        return named
+
+
+def _flatten(tools: Any) -> Iterator[Any]:
+    if isinstance(tools, Iterable) and not callable(tools) and not isinstance(tools, str | dict):
+        for item in tools:
+            yield from _flatten(item)
+    else:
+        yield tools

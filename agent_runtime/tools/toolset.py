@@ -1,0 +1,142 @@
+"""The tools of one run."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from agent_runtime._utils.portal import in_thread
+from agent_runtime.messages import Call, ToolDefinition, ToolSpec
+from agent_runtime.tools.registry import ToolRegistry
+from agent_runtime.tools.selector import ToolSelector
+from agent_runtime.tools.tool import Tool
+
+log = logging.getLogger("agent_runtime")
+
+SEARCH = "search_tools"
+RECALL_NAME = "recall"
+"""Lent after the offer is made, so `allow` may name it beforehand."""
+_FOUND_BY_SEARCH = 3
+_FOUND_BY_STEP = 2
+_LAST_RESORT = -2.5
+
+
+class RunToolset:
+    """What a run may call, and which of that its prompt should show."""
+
+    def __init__(
+        self, registry: ToolRegistry, selector: ToolSelector, allow: Collection[str] | None
+    ) -> None:
+        self._registry, self._selector = registry, selector
+        self._allow = None if allow is None else set(allow)
+        self._share = selector.share
+        self._found: list[Tool] = []
+        self._odds: dict[str, float] = {}
+        self._searched: dict[tuple[str, int, int], dict[Tool, float]] = {}
+        self._lent: dict[str, tuple[Tool, Tool]] = {}
+        self._all: dict[str, Tool] | None = None
+        self._refresh()
+        if unknown := sorted(self._outside(self._allow or ()) - {RECALL_NAME}):
+            log.warning("allow names tools that the agent does not have: %s.", ", ".join(unknown))
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self._allowed)
+
+    def lend(self, definition: Tool, tool: Tool) -> None:
+        """Add a tool of the runtime's. All runs share its `definition`, which is checked once."""
+        if self._allow is None or tool.name in self._allow:
+            self._lent[tool.name] = definition, tool
+
+    def get(self, name: str) -> Tool | None:
+        found = self._find_tool(name)
+        return found[1] if found and self._selector.listing(found[0]) else None
+
+    def listing(self, name: str) -> ToolDefinition | None:
+        found = self._find_tool(name)
+        return next(iter(self._listings(found[:1])), None) if found else None
+
+    def callable(self, shown: Iterable[ToolSpec], *, required: bool) -> tuple[ToolSpec, ...]:
+        """Of the tools `shown`, those that may be called. No lent tool meets a `required` call."""
+        lent = self._outside(self._lent) if required else ()
+        return tuple({t.name: t for t in shown if self.get(t.name) and t.name not in lent}.values())
+
+    def limit(self, tokens: int) -> None:
+        """A long request leaves the tools only `tokens`, so they may need ranking after all."""
+        if tokens < self._share:
+            self._share, self._all = tokens, None
+            self._refresh()
+
+    async def for_request(self, request: str) -> list[ToolDefinition]:
+        if self._fits:
+            return self._listings(self._allowed.values())
+        pinned = [tool for tool in self._allowed.values() if tool.pinned]
+        # What every run shows goes first, where the KV cache keeps it.
+        fixed = [*pinned, *([] if SEARCH in self._allowed else [_SEARCH])]
+        best = await self._best(request, self._selector.most)
+        self._odds = {tool.name: odds for tool, odds in best.items()}
+        return self._listings([*fixed, *best])
+
+    @property
+    def odds(self) -> dict[str, float]:
+        """How retrieval rates the tools for the request. The runtime's own are a last resort."""
+        own = self._outside([SEARCH, *self._lent])
+        return self._odds | dict.fromkeys(own, _LAST_RESORT)
+
+    async def after_step(self, plan: str, calls: Iterable[Call]) -> list[ToolDefinition]:
+        """Tools that the model searched for, that its words call for, or that an error names."""
+        self._refresh()
+        self._odds = {}  # The next step may want any of them.
+        if self._fits:
+            return self._listings(self._allowed.values())
+        found, self._found = self._found, []
+        if plan.strip():
+            found += await self._best(plan, _FOUND_BY_STEP)
+        words = (w for c in calls for w in re.findall(r"\w+(?:[-._]\w+)+", (c.error or "")[:2000]))
+        named = [self._allowed[word] for word in dict.fromkeys(words) if word in self._allowed]
+        return self._listings(found + named[:_FOUND_BY_STEP])
+
+    async def _find(self, query: str) -> str:
+        found = await self._best(query, _FOUND_BY_SEARCH)
+        self._found += found
+        return f"Found {', '.join(tool.name for tool in found) or 'nothing'}."
+
+    async def _best(self, query: str, most: int) -> dict[Tool, float]:
+        registry, allowed = self._all or {}, self._allowed
+        key, searched = (query, most, self._share), self._searched
+        if key not in searched:
+            searched[key] = await in_thread(lambda: self._selector.search(registry, allowed, *key))
+        return searched[key]
+
+    def _outside(self, names: Iterable[str]) -> set[str]:
+        # Subtracting the keys would walk the whole catalogue.
+        return {name for name in names if name not in self._allowed}
+
+    def _find_tool(self, name: str) -> tuple[Tool, Tool] | None:
+        if tool := self._allowed.get(name):
+            return tool, tool
+        if name == SEARCH and not self._fits:
+            return _SEARCH, replace(_SEARCH, function=self._find)
+        return self._lent.get(name)
+
+    def _listings(self, tools: Iterable[Tool]) -> list[ToolDefinition]:
+        return [
+            found[0] for tool in dict.fromkeys(tools) if (found := self._selector.listing(tool))
+        ]
+
+    def _refresh(self) -> None:
+        tools, allow = self._registry.tools(), self._allow
+        if tools is not self._all:
+            self._all, self._searched = tools, {}
+            self._allowed = (
+                tools if allow is None else {n: t for n, t in tools.items() if n in allow}
+            )
+            self._fits = self._selector.fits(self._allowed.values(), self._share)
+
+
+_SEARCH = Tool(
+    SEARCH,
+    "Find more tools, if none listed can do the job.",
+    {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+    RunToolset._find,
+)
