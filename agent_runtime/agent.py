@@ -26,7 +26,6 @@ from agent_runtime.models.model import (
 from agent_runtime.retrieval.embeddings import EmbedderSource
 from agent_runtime.run import tracing
 from agent_runtime.run.budget import Budget, BudgetTracker
-from agent_runtime.run.executor import Approver
 from agent_runtime.run.loop import Run
 from agent_runtime.run.output import output_for
 from agent_runtime.run.request import (
@@ -39,6 +38,7 @@ from agent_runtime.run.request import (
 from agent_runtime.run.resources import ModelSource, Resources
 from agent_runtime.run.sessions import Sessions
 from agent_runtime.run.streams import blocking, events_of
+from agent_runtime.run_context import Approver, RunContext
 from agent_runtime.tools.registry import ToolLike, ToolRegistry
 from agent_runtime.tools.selector import ToolSelector
 from agent_runtime.tools.toolset import RunToolset
@@ -224,7 +224,9 @@ class Agent:
         progress = conversation.state.progress
         assert progress
         offer = self._offer(model, progress.allow)
-        meter = BudgetTracker(model, self._budget, progress.spent)
+        meter = BudgetTracker(
+            model, self._budget, progress.spent, RunContext(priority=progress.priority, emit=emit)
+        )
         tokens = self._prompt_tokens(model)
         frame = Frame(model, self.instructions, tokens, meter, progress.priority, emit)
         return Run(
@@ -233,7 +235,7 @@ class Agent:
             meter,
             PromptBuilder(conversation, frame, offer, self.embedder, remarks),
             offer,
-            replace(self._params, priority=progress.priority),
+            self._params,
             self._output,
             self.approve,
             self._max_steps,

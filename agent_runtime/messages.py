@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
 from agent_runtime._utils.files import Files
 
@@ -40,24 +40,15 @@ Media = Image | Audio
 Modality = Literal["image", "audio"]
 
 
-class ToolSpec(Protocol):
-    """What a model knows of a tool."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def description(self) -> str: ...
-    @property
-    def parameters(self) -> dict[str, Any]: ...
-
-
 @dataclass(frozen=True)
 class ToolDefinition:
-    """A tool as a prompt shows it."""
+    """What a model is told about a tool."""
 
     name: str
     description: str
     parameters: dict[str, Any]
+    instructions: str = field(default="", kw_only=True, compare=False)
+    """Guidance that several tools share, such as an MCP server's. A prompt shows it once."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +133,7 @@ class Result:
 @dataclass(frozen=True, eq=False)
 class UserMessage:
     text: str
-    tools: tuple[ToolSpec, ...] = ()
+    tools: tuple[ToolDefinition, ...] = ()
     """Tools that are on offer from here on."""
     media: tuple[Media, ...] = ()
     documents: tuple[Document, ...] = ()
@@ -160,12 +151,14 @@ class AssistantMessage:
     """A vocabulary's id and the very tokens decoded, which keep the KV cache valid."""
     usage: Usage = Usage()
     timing: Timing | None = None
+    thought: str = ""
+    """The model's reasoning, which is no part of its answer."""
 
 
 @dataclass(frozen=True, eq=False)
 class ToolResultsMessage:
     calls: tuple[Call, ...]
-    tools: tuple[ToolSpec, ...] = ()
+    tools: tuple[ToolDefinition, ...] = ()
 
     @property
     def invite_a_call(self) -> bool:
@@ -196,11 +189,11 @@ def without_tools(messages: Iterable[Message]) -> list[Message]:
 @dataclass(frozen=True)
 class Prompt:
     instructions: str
-    tools: tuple[ToolSpec, ...]
+    tools: tuple[ToolDefinition, ...]
     messages: tuple[Message, ...]
 
     @property
-    def all_tools(self) -> list[ToolSpec]:
+    def all_tools(self) -> list[ToolDefinition]:
         later = (
             tool for m in self.messages if not isinstance(m, AssistantMessage) for tool in m.tools
         )

@@ -15,12 +15,13 @@ from agent_runtime.messages import (
     Message,
     Modality,
     Prompt,
+    ToolDefinition,
     ToolResultsMessage,
-    ToolSpec,
     Usage,
 )
 from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
 from agent_runtime.models.prices import FREE, Prices
+from agent_runtime.run_context import NO_RUN, RunContext
 
 ScriptedTurn = str | Sequence[tuple[str, dict[str, Any]]]
 
@@ -50,14 +51,14 @@ class ScriptedModel:
         texts = [prompt.instructions, *map(_text, prompt.messages)]
         return sum(map(_tokens, texts)) + sum(map(self.count_tool, prompt.all_tools))
 
-    def count_tool(self, tool: ToolSpec) -> int:
+    def count_tool(self, tool: ToolDefinition) -> int:
         return _tokens(json.dumps([tool.name, tool.description, tool.parameters]))
 
     def reading_seconds(self, tokens: int) -> None:
         return None
 
     async def generate(
-        self, prompt: Prompt, params: GenerationParams, listen: Listener
+        self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
         if params.summarising:
             starts = " ".join(_text(message)[:200] for message in prompt.messages[:-1])

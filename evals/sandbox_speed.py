@@ -15,9 +15,9 @@ import sys
 import time
 from collections.abc import Callable
 
+from agent_runtime.run_context import RunContext, current_run
 from agent_runtime.sandbox import Sandbox
 from agent_runtime.sandbox.docker import LABEL
-from agent_runtime.tools.tool import CallScope, current_call
 
 OWNER = """
 from agent_runtime import Sandbox
@@ -58,7 +58,7 @@ def latencies(box: Sandbox, alone: Sandbox, calls: int) -> dict[str, float]:
 
 
 async def sleep_together(box: Sandbox) -> None:
-    current_call.set(CallScope("benchmark", str(time.time())))
+    current_run.set(RunContext("benchmark", str(time.time())))
     outputs = await asyncio.gather(*(box.tools()[0].function(command="sleep 1") for _ in range(32)))
     assert not any(output.error for output in outputs)
 

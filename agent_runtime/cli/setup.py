@@ -9,8 +9,8 @@ from agent_runtime.agent import Agent
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.models.load import is_url, load_model
 from agent_runtime.run.budget import Budget
-from agent_runtime.run.executor import Approver
 from agent_runtime.run.resources import ModelSource
+from agent_runtime.run_context import Approver
 from agent_runtime.tools.mcp import MCP
 from agent_runtime.tools.registry import ToolLike
 

@@ -6,8 +6,9 @@ from agent_runtime.context.view import PromptEntry, PromptView
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Emit, Notice
 from agent_runtime.messages import Prompt
-from agent_runtime.models.model import Model, Priority, max_prompt_tokens
+from agent_runtime.models.model import Model, max_prompt_tokens
 from agent_runtime.run.budget import BudgetTracker
+from agent_runtime.run_context import Priority
 
 
 @dataclass

@@ -21,7 +21,7 @@ from agent_runtime.context.truncation import Truncator
 from agent_runtime.context.view import PromptEntry, PromptView, toolless
 from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.events import Notice
-from agent_runtime.messages import Prompt, ToolResultsMessage, ToolSpec, UserMessage
+from agent_runtime.messages import Prompt, ToolDefinition, ToolResultsMessage, UserMessage
 from agent_runtime.retrieval.embeddings import EmbedderSource
 from agent_runtime.tools.toolset import RunToolset
 
@@ -54,7 +54,7 @@ class PromptBuilder:
         self._bare = 0
         """The tokens of the instructions and the request."""
 
-    def show(self, tools: Sequence[ToolSpec]) -> None:
+    def show(self, tools: Sequence[ToolDefinition]) -> None:
         """Offer more tools after the last message, which leaves the KV cache valid."""
         view = self._conversation.view
         self._conversation.view = replace(view, coming=(*view.coming, *tools))
@@ -120,17 +120,17 @@ class PromptBuilder:
                 view = replace(view, tools=(*view.tools, *unseen))
         return view, self._frame.count(view)
 
-    async def _make_room(self, view: PromptView) -> list[ToolSpec]:
+    async def _make_room(self, view: PromptView) -> list[ToolDefinition]:
         """The request's tools, cut down to fit beside it. Failing that, the budget is extended."""
         frame = self._frame
         self._offer.limit(frame.share(1 - _EVIDENCE_SHARE) - self._bare)
-        wanted: list[ToolSpec] = [*await self._offer.for_request(self._request.text)]
+        wanted: list[ToolDefinition] = [*await self._offer.for_request(self._request.text)]
         has_evidence = any(self._notes) or view.entries[-1].position != self._position
         alone = await in_thread(lambda: self._alone(wanted))
         frame.make_room(alone + frame.share(_EVIDENCE_SHARE) * has_evidence)
         return wanted
 
-    async def _compacted(self, view: PromptView, wanted: list[ToolSpec]) -> PromptView:
+    async def _compacted(self, view: PromptView, wanted: list[ToolDefinition]) -> PromptView:
         view = self._insert(view, self._notes)  # Earlier copies of them may be about to go.
         state, most = self._conversation.state, min(self._frame.share(_SUMMARY_SHARE), 1024)
         plan, cut = await in_thread(lambda: self._planned(view, wanted, most))
@@ -143,7 +143,7 @@ class PromptBuilder:
         return compact
 
     def _planned(
-        self, view: PromptView, wanted: list[ToolSpec], most: int
+        self, view: PromptView, wanted: list[ToolDefinition], most: int
     ) -> tuple[Compaction, int]:
         frame = self._frame
         tools = [*wanted, *filter(None, [self._offer.listing(RECALL.name)])]
@@ -193,7 +193,7 @@ class PromptBuilder:
         notes = [PromptEntry.note(text, lasting=lasting) for text in texts if text not in there]
         return replace(view, entries=(*entries[:index], *notes, *entries[index:]))
 
-    def _alone(self, tools: Sequence[ToolSpec]) -> int:
+    def _alone(self, tools: Sequence[ToolDefinition]) -> int:
         request = readable(PromptEntry(self._request, self._request), self._frame.model.takes)
         return self._frame.count(PromptView((request,), tuple(tools)))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from agent_runtime.context.media import with_only
 from agent_runtime.context.truncation import MIN_CHARACTERS, Truncator
 from agent_runtime.context.view import PromptEntry, PromptView, toolless
-from agent_runtime.messages import AssistantMessage, ToolResultsMessage, ToolSpec, UserMessage
+from agent_runtime.messages import AssistantMessage, ToolDefinition, ToolResultsMessage, UserMessage
 from agent_runtime.tools.toolset import RunToolset
 
 # Well under the budget, as each compaction makes the model read its prompt again.
@@ -29,7 +29,7 @@ class Compaction:
         view: PromptView,
         position: int,
         offer: RunToolset,
-        wanted: Sequence[ToolSpec],
+        wanted: Sequence[ToolDefinition],
         clipper: Truncator,
         count: Callable[[PromptView], int],
         budget: int,
@@ -117,7 +117,7 @@ class Compaction:
     def _bones(self, cut: int) -> list[PromptEntry]:
         return [e if e is self._head[-1] else self._under(with_only(e)) for e in self._kept(cut)]
 
-    def _tools(self, kept: Sequence[PromptEntry]) -> list[ToolSpec]:
+    def _tools(self, kept: Sequence[PromptEntry]) -> list[ToolDefinition]:
         used = (
             call.name
             for e in kept
@@ -127,5 +127,5 @@ class Compaction:
         listings = filter(None, map(self._offer.listing, dict.fromkeys(used)))
         return list({tool.name: tool for tool in (*self._wanted, *self._fresh, *listings)}.values())
 
-    def _size(self, tools: Sequence[ToolSpec], entries: Sequence[PromptEntry]) -> int:
+    def _size(self, tools: Sequence[ToolDefinition], entries: Sequence[PromptEntry]) -> int:
         return self._count(replace(self._view, entries=tuple(entries), tools=tuple(tools)))

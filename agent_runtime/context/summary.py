@@ -47,7 +47,7 @@ async def of_text(frame: Frame, text: str, most: int) -> str:
 
 async def _write(frame: Frame, prompt: Prompt, params: GenerationParams) -> str:
     """Empty if it fails, since all that it stands for can still be recalled."""
-    params = replace(params, priority=frame.priority, summarising=True)
+    params = replace(params, summarising=True)
     try:
         size = await in_thread(lambda: frame.model.count(prompt))
         turn = await frame.meter.generate(prompt, size, params, lambda _: None)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from agent_runtime.messages import (
     AssistantMessage,
     Message,
+    ToolDefinition,
     ToolResultsMessage,
-    ToolSpec,
     UserMessage,
 )
 
@@ -30,7 +30,7 @@ class PromptEntry:
         message = UserMessage(text, from_runtime=True)
         return cls(message, message, lasting=lasting)
 
-    def offering(self, tools: Sequence[ToolSpec]) -> "PromptEntry":
+    def offering(self, tools: Sequence[ToolDefinition]) -> "PromptEntry":
         if isinstance(self.shown, AssistantMessage) or self.shown.tools == tuple(tools):
             return self
         return replace(self, shown=replace(self.shown, tools=tuple(tools)))
@@ -39,7 +39,7 @@ class PromptEntry:
 @dataclass(frozen=True)
 class PromptView:
     entries: tuple[PromptEntry, ...] = ()
-    tools: tuple[ToolSpec, ...] = ()
+    tools: tuple[ToolDefinition, ...] = ()
     """Those at the head of the prompt."""
     recap: PromptEntry | None = None
     """Stands for the messages that have left."""
@@ -47,7 +47,7 @@ class PromptView:
     """How many of the conversation's messages it has taken in."""
     partial: bool = False
     """Something of the conversation is not shown."""
-    coming: tuple[ToolSpec, ...] = ()
+    coming: tuple[ToolDefinition, ...] = ()
     """Tools to offer after the next message."""
 
     @property

@@ -10,8 +10,8 @@ from agent_runtime.context.history import HistoryIndex
 from agent_runtime.context.view import PromptView
 from agent_runtime.errors import ConversationBusy
 from agent_runtime.messages import Call, Message, ToolResultsMessage, UserMessage
-from agent_runtime.models.model import Priority
 from agent_runtime.run.budget import RunUsage
+from agent_runtime.run_context import Priority
 
 
 @dataclass

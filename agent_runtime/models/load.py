@@ -12,7 +12,7 @@ from agent_runtime._utils.portal import in_fresh_thread
 from agent_runtime._utils.quiet import quiet
 from agent_runtime.engine.options import EngineOptions
 from agent_runtime.errors import AgentRuntimeError, ConfigError, ModelError, cause_of
-from agent_runtime.messages import ToolSpec
+from agent_runtime.messages import ToolDefinition
 from agent_runtime.models.local.hub import cached_model, find_draft_model, find_model
 from agent_runtime.models.remote.options import ServerOptions, SharedOptions
 
@@ -94,7 +94,7 @@ def is_url(name: Name | None) -> bool:
     return "://" in _chosen(name)
 
 
-def tool_counter(name: Name | None, dialect: str | None) -> Callable[[ToolSpec], int]:
+def tool_counter(name: Name | None, dialect: str | None) -> Callable[[ToolDefinition], int]:
     """Counts a tool's prompt tokens for a model, with no need of its weights or its server."""
     from agent_runtime.models.formats import pick_dialect
 

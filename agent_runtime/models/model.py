@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from agent_runtime.events import Prefill, Text
-from agent_runtime.messages import AssistantMessage, Call, Modality, Prompt, ToolSpec, Usage
+from agent_runtime.messages import AssistantMessage, Call, Modality, Prompt, ToolDefinition, Usage
+from agent_runtime.run_context import NO_RUN, RunContext
 
 MAX_CALLS = 32
 OUTPUT_TOKENS = 512
 """The context always has at least this much left for the model to write."""
-Priority = Literal["interactive", "batch"]
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,11 @@ class AnswerFormat:
 class GenerationParams:
     """What the model may write in one turn."""
 
-    tools: tuple[ToolSpec, ...] = ()
+    tools: tuple[ToolDefinition, ...] = ()
     must_call: bool = False
     max_calls: int = MAX_CALLS
     max_tokens: int | None = None
     answer: AnswerFormat | None = None
-    priority: Priority = "interactive"
     odds: Mapping[str, float] = field(default_factory=dict)
     """For tools less likely to be wanted than another on offer, the logarithm of the ratio."""
     summarising: bool = False
@@ -80,7 +79,7 @@ class Model(Protocol):
     def count(self, prompt: Prompt) -> int:
         """The tokens of the rendered prompt. It may block, so keep it off the event loop."""
 
-    def count_tool(self, tool: ToolSpec) -> int:
+    def count_tool(self, tool: ToolDefinition) -> int:
         """About how many tokens a tool adds. It never waits."""
 
     def price(self, usage: Usage) -> float:
@@ -90,7 +89,7 @@ class Model(Protocol):
         """About how long that many uncached tokens take, if known."""
 
     async def generate(
-        self, prompt: Prompt, params: GenerationParams, listen: Listener
+        self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
         """Write one turn. Each call goes to `listen` as soon as it is whole."""
 

@@ -17,7 +17,7 @@ from agent_runtime.messages import (
     Call,
     Modality,
     Prompt,
-    ToolSpec,
+    ToolDefinition,
     Usage,
     UserMessage,
     media_of,
@@ -31,6 +31,7 @@ from agent_runtime.models.model import (
     ModelResponse,
     max_prompt_tokens,
 )
+from agent_runtime.run_context import NO_RUN, RunContext
 
 log = logging.getLogger("agent_runtime")
 
@@ -117,7 +118,7 @@ class Router:
         able = (model for model in self.models if _needs(prompt) <= model.takes)
         return max((model.count(prompt) for model in able), default=0)
 
-    def count_tool(self, tool: ToolSpec) -> int:
+    def count_tool(self, tool: ToolDefinition) -> int:
         return max(model.count_tool(tool) for model in self.models)
 
     def price(self, usage: Usage) -> float:
@@ -127,7 +128,7 @@ class Router:
         return max(filter(None, (m.reading_seconds(tokens) for m in self.models)), default=None)
 
     async def generate(
-        self, prompt: Prompt, params: GenerationParams, listen: Listener
+        self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
         requests = [m for m in prompt.messages if isinstance(m, UserMessage) and not m.from_runtime]
         started, failures = False, list[ModelError]()
@@ -141,7 +142,7 @@ class Router:
             member = self._members[place]
             try:
                 model = await in_thread(partial(self._able, member, prompt))
-                turn = await model.generate(prompt, params, watch)
+                turn = await model.generate(prompt, params, watch, run)
             except ModelError as error:
                 if isinstance(error, Overloaded):
                     member.down_until = time.monotonic() + DOWN_SECONDS

@@ -8,6 +8,7 @@ from agent_runtime.errors import ConfigError
 from agent_runtime.messages import Prompt, Usage
 from agent_runtime.models.model import GenerationParams, Listener, Model, ModelResponse
 from agent_runtime.run import tracing
+from agent_runtime.run_context import RunContext
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class BudgetExceeded(Exception):
 class BudgetTracker:
     """Every model call of a run goes through it, those for summaries too."""
 
-    def __init__(self, model: Model, budget: Budget, spent: RunUsage) -> None:
+    def __init__(self, model: Model, budget: Budget, spent: RunUsage, run: RunContext) -> None:
+        self._run = run
         self.model, self._budget, self.spent = model, budget, spent
         self._since = time.monotonic() - spent.seconds
         self.ran_out = False
@@ -52,7 +54,7 @@ class BudgetTracker:
         if limited:
             params = replace(params, max_tokens=int(room))
         with tracing.chat(self.model.name, prompt) as ended:
-            turn = await self.model.generate(prompt, params, listen)
+            turn = await self.model.generate(prompt, params, listen, self._run)
             ended(turn.reply, turn.usage, turn.cut_off)
         self.spent.usage += turn.usage
         self.ran_out = limited and turn.cut_off

@@ -6,7 +6,7 @@ import copy
 import inspect
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +15,10 @@ from agent_runtime.errors import ToolError
 from agent_runtime.events import CallEnd, CallStart, Emit, to_jsonable
 from agent_runtime.messages import Call, Image
 from agent_runtime.run import tracing
+from agent_runtime.run_context import Approver, RunContext, current_run
 from agent_runtime.tools.function import is_async
 from agent_runtime.tools.schema import argument_fault
-from agent_runtime.tools.tool import CallScope, Tool, ToolOutput, current_call
-
-Approver = Callable[[Call], bool | Awaitable[bool]]
+from agent_runtime.tools.tool import Tool, ToolOutput
 
 WAITING = "Not run: it needs approval, and has none yet."
 _REFUSED = "Not run: the user did not approve it."
@@ -34,7 +33,7 @@ class ToolExecutor:
     def __init__(
         self,
         find: Callable[[str], Tool | None],
-        scope: CallScope,
+        scope: RunContext,
         approve: Approver | None,
         emit: Emit,
     ) -> None:
@@ -67,7 +66,7 @@ class ToolExecutor:
 
     async def _run(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> None:
         """One whole call. A subclass may wrap it, as to record the call first."""
-        current_call.set(self._scope)
+        current_run.set(self._scope)
         with tracing.tool(call) as traced:
             self.calls[index] = ended = await self._outcome(call, index, previous)
             traced(ended)
@@ -105,7 +104,7 @@ class ToolExecutor:
                 raise ToolError("Not run: an earlier call of this tool may not have ended.")
         if fault := argument_fault(tool.parameters, call.arguments):
             raise ToolError(f"Invalid arguments. {fault}")
-        if tool.needs_approval:
+        if tool.needs_approval or (tool.needs_approval is None and self._approve):
             if self._approve is None:
                 self.waiting.add(call.id)
                 raise ToolError(WAITING)

@@ -23,9 +23,10 @@ from agent_runtime.messages import (
 )
 from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
 from agent_runtime.run.budget import BudgetExceeded, BudgetTracker
-from agent_runtime.run.executor import Approver, ToolExecutor
+from agent_runtime.run.executor import ToolExecutor
 from agent_runtime.run.output import OutputSpec
 from agent_runtime.run.recording import RecordingExecutor
+from agent_runtime.run_context import Approver
 from agent_runtime.tools.toolset import RunToolset
 
 _REPEATED = (

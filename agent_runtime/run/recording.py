@@ -10,8 +10,9 @@ from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import StoreError
 from agent_runtime.events import CallEnd, Emit, Event
 from agent_runtime.messages import Call
-from agent_runtime.run.executor import Approver, ToolExecutor
-from agent_runtime.tools.tool import CallScope, Tool
+from agent_runtime.run.executor import ToolExecutor
+from agent_runtime.run_context import Approver, RunContext
+from agent_runtime.tools.tool import Tool
 
 _UNSAVED = "Not run: it could not be recorded."
 
@@ -30,7 +31,7 @@ class RecordingExecutor(ToolExecutor):
         approve: Approver | None,
         emit: Emit,
     ) -> None:
-        scope = CallScope(conversation.session, uuid.uuid4().hex, conversation.context)
+        scope = RunContext(conversation.session, uuid.uuid4().hex, conversation.context, emit=emit)
         super().__init__(find, scope, approve, self._note)
         self._conversation, self._record, self._report = conversation, record, emit
         self._ends: dict[str, CallEnd] = {}

@@ -15,7 +15,7 @@ from agent_runtime.attachments import read_attachment
 from agent_runtime.conversation.conversation import Conversation, RunState
 from agent_runtime.errors import ConfigError
 from agent_runtime.messages import Document, Modality, Result, Usage, UserMessage
-from agent_runtime.models.model import Priority
+from agent_runtime.run_context import Priority
 from agent_runtime.tools.function import as_tool
 
 Decisions = Mapping[str, bool] | bool | None

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from agent_runtime._utils.files import Files
 from agent_runtime.errors import SandboxError
+from agent_runtime.run_context import RunContext
 from agent_runtime.sandbox.backend import Backend
 from agent_runtime.sandbox.given import Given
 from agent_runtime.sandbox.order import Turn
 from agent_runtime.sandbox.pool import Pool
 from agent_runtime.sandbox.settings import Settings
 from agent_runtime.sandbox.tools import Call
-from agent_runtime.tools.tool import CallScope
 
 _SHARED = "\0shared"
 
@@ -63,7 +63,7 @@ class Dispatcher:
         await self.close()
 
     @asynccontextmanager
-    async def call(self, scope: CallScope | None, exclusive: bool = False) -> AsyncIterator[Call]:
+    async def call(self, scope: RunContext | None, exclusive: bool = False) -> AsyncIterator[Call]:
         """Take a place in the turn. Nothing waits before that, so the calls' order holds."""
         if not (self._opened if scope else self._entered):
             raise SandboxError("The sandbox is not open. Use it inside `with Sandbox() as box:`.")
@@ -90,7 +90,7 @@ class Dispatcher:
         self._pool.lose(self._key(session))
 
     async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
-        async with self.call(CallScope(session, "")) as call:
+        async with self.call(RunContext(session, "")) as call:
             given = self._given.setdefault(self._key(session), Given())
             return await given.add(call.box, paths)
 
@@ -98,7 +98,7 @@ class Dispatcher:
         used = session in self._turns
         if self._settings.workspace or not used or not self._pool.holds(self._key(session)):
             return Files()
-        async with self.call(CallScope(session, "")) as call:
+        async with self.call(RunContext(session, "")) as call:
             return await call.box.disk.made() if call.box.disk.tracked else Files()
 
     def _key(self, session: str) -> str:

@@ -10,6 +10,7 @@ from typing import Self
 from agent_runtime._utils.files import Files, StrPath
 from agent_runtime._utils.portal import services
 from agent_runtime.errors import ConfigError, SandboxError
+from agent_runtime.run_context import RunContext, current_run
 from agent_runtime.sandbox.archive import pack
 from agent_runtime.sandbox.backend import Backend, choose
 from agent_runtime.sandbox.dispatch import Dispatcher
@@ -19,7 +20,7 @@ from agent_runtime.sandbox.process import TIMED_OUT
 from agent_runtime.sandbox.settings import WORKSPACE, Settings, parse_size
 from agent_runtime.sandbox.tools import ALL_TOOLS, actions
 from agent_runtime.tools.source import ToolSource
-from agent_runtime.tools.tool import DEFAULT_TIMEOUT, CallScope, Tool, ToolOutput, current_call
+from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool, ToolOutput
 
 _stand_in: ContextVar["Sandbox | None"] = ContextVar("stand_in")
 
@@ -191,7 +192,7 @@ class Sandbox(ToolSource):
             log.warning("The files that the run made could not be fetched: %s", error)
             return Files()
 
-    async def _run(self, scope: CallScope | None, name: str, values: dict[str, str]) -> Execution:
+    async def _run(self, scope: RunContext | None, name: str, values: dict[str, str]) -> Execution:
         action = self._actions[name]
         async with (_stand_in.get(None) or self)._dispatcher.call(scope, action.exclusive) as call:
             try:
@@ -207,7 +208,7 @@ class Sandbox(ToolSource):
     def _tool(self, name: str) -> Tool:
         async def function(**values: str) -> ToolOutput:
             try:
-                result = await services.call(self._run(current_call.get(None), name, values))
+                result = await services.call(self._run(current_run.get(None), name, values))
             except SandboxError as error:
                 return ToolOutput("", error=str(error))
             code = result.exit_code

@@ -12,12 +12,12 @@ from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import Done
 from agent_runtime.messages import Call
 from agent_runtime.models.model import MAX_CALLS
-from agent_runtime.run.executor import WAITING, Approver, ToolExecutor
+from agent_runtime.run.executor import WAITING, ToolExecutor
+from agent_runtime.run_context import Approver, RunContext
 from agent_runtime.serve import results
 from agent_runtime.serve.client import Client
 from agent_runtime.serve.exchange import Exchange
 from agent_runtime.tools.schema import argument_fault
-from agent_runtime.tools.tool import CallScope
 
 _OVERTAKEN = "Stopped before calls that need approval: a later task took over this conversation."
 
@@ -93,7 +93,7 @@ class CallTools(Request):
         calls = [Call(c.name, c.arguments, id=f"call_{n}") for n, c in enumerate(self.calls, 1)]
         approve = await _approver(calls, client, exchange)
         async with client.conversation(self.conversation) as conversation:
-            scope = CallScope(conversation.session, uuid.uuid4().hex)
+            scope = RunContext(conversation.session, uuid.uuid4().hex)
             executor = ToolExecutor(client.service.find, scope, approve, exchange.show)
             try:
                 for call in calls:

@@ -11,9 +11,10 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from agent_runtime.errors import ToolDefinitionError, ToolError
+from agent_runtime.run_context import current_run
 from agent_runtime.tools.schema import inline_references
 from agent_runtime.tools.source import ToolSource
-from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool, current_call
+from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -39,6 +40,7 @@ def tool(
     sequential: bool = ...,
     needs_approval: bool = ...,
     pinned: bool = ...,
+    read_only: bool = ...,
 ) -> Callable[[F], F]: ...
 def tool(
     function: F | None = None,
@@ -49,6 +51,7 @@ def tool(
     sequential: bool = False,
     needs_approval: bool = False,
     pinned: bool = False,
+    read_only: bool = False,
 ) -> F | Callable[[F], F]:
     """Set the options of the `Tool` that a function or method becomes."""
     options = {
@@ -57,6 +60,7 @@ def tool(
         "sequential": sequential,
         "needs_approval": needs_approval,
         "pinned": pinned,
+        "read_only": read_only,
     }
 
     def mark(target: F) -> F:
@@ -177,7 +181,7 @@ class _Signature:
         positional, named = [], {}
         for position, parameter in enumerate(self._parameters):
             if parameter.name in self._from_caller:
-                scope = current_call.get(None)
+                scope = current_run.get(None)
                 value = scope.context if scope else None
             elif _has_plain_default(parameter) and parameter.name not in arguments:
                 value = parameter.default  # The object itself: pydantic would hand over a copy.

@@ -30,7 +30,7 @@ class ToolSource(ABC):
         """Release everything, once each `open` has had its `close`."""
 
     async def end_session(self, session: str) -> None:  # noqa: B027
-        """Release what was kept for a `CallScope.session` that will make no more calls."""
+        """Release what was kept for a `RunContext.session` that will make no more calls."""
 
     async def rejoin(self, session: str, used: Collection[str]) -> None:  # noqa: B027
         """A session goes on that has called the tools `used`, perhaps in another process."""

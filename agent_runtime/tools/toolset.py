@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from agent_runtime._utils.portal import in_thread
-from agent_runtime.messages import Call, ToolDefinition, ToolSpec
+from agent_runtime.messages import Call, ToolDefinition
 from agent_runtime.tools.registry import ToolRegistry
 from agent_runtime.tools.selector import ToolSelector
 from agent_runtime.tools.tool import Tool
@@ -56,7 +56,9 @@ class RunToolset:
         found = self._find_tool(name)
         return next(iter(self._listings(found[:1])), None) if found else None
 
-    def callable(self, shown: Iterable[ToolSpec], *, required: bool) -> tuple[ToolSpec, ...]:
+    def callable(
+        self, shown: Iterable[ToolDefinition], *, required: bool
+    ) -> tuple[ToolDefinition, ...]:
         """Of the tools `shown`, those that may be called. No lent tool meets a `required` call."""
         lent = self._outside(self._lent) if required else ()
         return tuple({t.name: t for t in shown if self.get(t.name) and t.name not in lent}.values())

@@ -18,7 +18,8 @@ from agent_runtime import Agent, load_model
 from agent_runtime.events import Text
 from agent_runtime.messages import Prompt, UserMessage
 from agent_runtime.models.local.model import LocalModel
-from agent_runtime.models.model import GenerationParams, Priority
+from agent_runtime.models.model import GenerationParams
+from agent_runtime.run_context import Priority, RunContext
 from evals.llama_server import MODEL
 from evals.speed.sides import spread, timed
 from evals.speed.texts import TOPICS, document
@@ -111,8 +112,9 @@ async def _under_load(model: LocalModel) -> dict[str, list[float]]:
 
         await model.generate(
             Prompt("", (), (UserMessage(text),)),
-            GenerationParams(max_tokens=40, priority=priority),
+            GenerationParams(max_tokens=40),
             listen,
+            RunContext(priority=priority),
         )
         first, *gaps = (later - earlier for earlier, later in pairwise(times))
         if priority == "batch":

@@ -161,7 +161,7 @@ class Breaking(ScriptedModel):
         super().__init__(["Later."])
         self.ran, self.error = ran, error
 
-    async def generate(self, prompt, rules, listen):
+    async def generate(self, prompt, rules, listen, run=None):
         if self.ran.is_set():
             return await super().generate(prompt, rules, listen)
         listen(call := Call("mark", {}))
@@ -261,7 +261,7 @@ def test_blocking_on_oneself_is_an_error_and_not_a_deadlock():
 class Asking(ScriptedModel):
     """Calls both tools, then names the tools that it was shown."""
 
-    async def generate(self, prompt, rules, listen):
+    async def generate(self, prompt, rules, listen, run=None):
         shown = f"{[t.name for t in prompt.all_tools]} {[t.name for t in rules.tools]}"
         turn = (
             shown

@@ -32,7 +32,7 @@ def endless(**options):
 @given(st.integers(0, 20_000), st.booleans())
 def test_a_run_stops_before_the_call_that_would_pass_its_budget(limit, by_cost):
     class Obedient(ScriptedModel):
-        async def generate(self, prompt, rules, listen):
+        async def generate(self, prompt, rules, listen, run=None):
             allowed.append(self.count(prompt) + rules.max_tokens)
             turn = await super().generate(prompt, rules, listen)
             before.append(before[-1] + turn.usage.input_tokens + turn.usage.output_tokens)

@@ -66,7 +66,7 @@ def test_old_passages_that_match_a_request_come_back(question, back):
         return "held at customs" if parcel == 88 else "delivered"
 
     class Forgetful(ScriptedModel):
-        async def generate(self, prompt, rules, listen):
+        async def generate(self, prompt, rules, listen, run=None):
             return await super().generate(prompt if not rules.summarising else blank, rules, listen)
 
     model = Forgetful([[("track", {"parcel": n}) for n in (87, 88)], *["Noted."] * 40])
@@ -117,7 +117,7 @@ def test_recall_keeps_to_allow_and_gives_way_to_the_users_own_tool():
 
 def test_a_servers_overflow_makes_the_prompt_smaller():
     class Strict(ScriptedModel):
-        async def generate(self, prompt, rules, listen):
+        async def generate(self, prompt, rules, listen, run=None):
             if self.count(prompt) > 1000:
                 raise ContextOverflow("too long")
             return await super().generate(prompt, rules, listen)

@@ -87,7 +87,7 @@ def test_a_summary_takes_in_enough_requests_to_put_off_the_next():
 @pytest.mark.parametrize("error", [ModelError, Overloaded])
 def test_a_failed_summary_does_not_fail_the_run(error):
     class Failing(ScriptedModel):
-        async def generate(self, prompt, rules, listen):
+        async def generate(self, prompt, rules, listen, run=None):
             if rules.summarising:
                 raise error("busy")
             return await super().generate(prompt, rules, listen)

@@ -3,7 +3,7 @@ import time
 import uuid
 from contextlib import asynccontextmanager
 
-from agent_runtime.tools.tool import CallScope, current_call
+from agent_runtime.run_context import RunContext, current_run
 
 
 @asynccontextmanager
@@ -18,7 +18,7 @@ async def opened(box):
 async def turn(sandbox, *calls, session="one", gap=0):
     """Start calls in order, as the executor does. Each is a tool's name and its arguments."""
     tools = {tool.name: tool for tool in sandbox.tools()}
-    current_call.set(CallScope(session, uuid.uuid4().hex))
+    current_run.set(RunContext(session, uuid.uuid4().hex))
     started = []
     for name, *values in calls:
         arguments = dict(zip(tools[name].parameters["properties"], values, strict=True))

@@ -40,7 +40,7 @@ class Obedient(ScriptedModel):
     def __init__(self):
         super().__init__([])
 
-    async def generate(self, prompt, rules, listen):
+    async def generate(self, prompt, rules, listen, run=None):
         last = prompt.messages[-1]
         if isinstance(last, ToolResultsMessage):
             turn = " | ".join(call.report for call in last.calls)

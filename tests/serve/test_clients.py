@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from agent_runtime import Agent, ConfigError, Overloaded, Sandbox, Tool
+from agent_runtime.run_context import current_run
 from agent_runtime.serve import limits
 from agent_runtime.serve.client import Client
 from agent_runtime.serve.service import Service
 from agent_runtime.serve.tokens import checked, made_token, read_tokens
 from agent_runtime.tools.source import ToolSource
-from agent_runtime.tools.tool import current_call
 from tests.serve.support import (
     ALICE,
     BOB,
@@ -44,7 +44,7 @@ class Sessions(ToolSource):
     def __init__(self):
         self.users, self.ended, self.may_open = 0, [], asyncio.Event()
         self.may_open.set()
-        self._tools = [Tool("session", "", {}, lambda: current_call.get().session)]
+        self._tools = [Tool("session", "", {}, lambda: current_run.get().session)]
 
     async def open(self):
         await self.may_open.wait()

@@ -10,17 +10,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agent_runtime.messages import Prompt, ToolDefinition, UserMessage
 from agent_runtime.models.model import GenerationParams
+from agent_runtime.run_context import NO_RUN
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = ToolDefinition("weather", "The weather in a city.", CITY)
 KINDS = ("vLLM", "SGLang", "Ollama", "other")
 
 
-def ask(model, *messages, tools=(WEATHER,), heard=None, **params):
+def ask(model, *messages, tools=(WEATHER,), heard=None, run=NO_RUN, **params):
     """One turn. What it streams goes to `heard`."""
     prompt = Prompt("", tools, messages or (UserMessage("Oslo and Lima?"),))
     params = GenerationParams(**{"tools": tuple(prompt.all_tools)} | params)
-    return asyncio.run(model.generate(prompt, params, ([] if heard is None else heard).append))
+    return asyncio.run(model.generate(prompt, params, ([] if heard is None else heard).append, run))
 
 
 def pairs(calls):

@@ -27,6 +27,7 @@ from agent_runtime.models.model import AnswerFormat, GenerationParams
 from agent_runtime.models.remote import counting
 from agent_runtime.models.remote.counting import estimate
 from agent_runtime.models.remote.quoting import Quoter, unquote
+from agent_runtime.run_context import RunContext
 from tests.real_parts import SMALL
 from tests.servers.support import (
     CITY,
@@ -319,7 +320,7 @@ def test_batch_turns_leave_room_for_an_interactive_one(mock):
     server = mock("Ollama", slow, says("interactive"), says("batch"))
     model = load_model(server.url)
     with ThreadPoolExecutor(2) as pool:
-        batches = [pool.submit(ask, model, priority="batch") for _ in range(2)]
+        batches = [pool.submit(ask, model, run=RunContext(priority="batch")) for _ in range(2)]
         assert first.wait(10)
         assert ask(model).reply.text == "interactive"
         assert len(server.sent()) == 2

@@ -33,7 +33,7 @@ class Failing(ScriptedModel):
         super().__init__([])
         self.error, self.updates, self.tries = error, updates, 0
 
-    async def generate(self, prompt, rules, listen):
+    async def generate(self, prompt, rules, listen, run=None):
         self.tries += 1
         for update in self.updates:
             listen(update)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent_runtime.messages import Call, Calls, ToolResultsMessage, ToolSpec
+from agent_runtime.messages import Call, Calls, ToolDefinition, ToolResultsMessage
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.model import GenerationParams
 
@@ -62,10 +62,10 @@ class CallFormat(ABC):
         """The grammar of all that follows the first opener."""
 
     @abstractmethod
-    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
         """The first whole call in `text`, which the grammar wrote, and where it ends."""
 
-    def call_bias(self, tools: Sequence[ToolSpec]) -> float:
+    def call_bias(self, tools: Sequence[ToolDefinition]) -> float:
         """Added to the logit of starting a turn with a call, for a family too keen or too shy."""
         return 0.0
 
@@ -87,17 +87,19 @@ class CallFormat(ABC):
         """The rendered `results`, less any calls that they had to repeat for the template."""
         return rendered
 
-    def describe(self, tool: ToolSpec) -> dict[str, Any]:
+    def describe(self, tool: ToolDefinition) -> dict[str, Any]:
         spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         return {"type": "function", "function": spec}
 
-    def write_tool(self, tool: ToolSpec) -> str:
+    def write_tool(self, tool: ToolDefinition) -> str:
         return dumps(self.describe(tool))
 
-    def write_tools(self, tools: Sequence[ToolSpec]) -> str:
+    def write_tools(self, tools: Sequence[ToolDefinition]) -> str:
         return "<tools>\n" + "\n".join(map(self.write_tool, tools)) + "\n</tools>"
 
-    def preamble(self, instructions: str, tools: Sequence[ToolSpec]) -> tuple[str, Chat | None]:
+    def preamble(
+        self, instructions: str, tools: Sequence[ToolDefinition]
+    ) -> tuple[str, Chat | None]:
         """The system message, and the tools to hand to the template."""
         if self._native or not tools:
             return instructions, [self.describe(tool) for tool in tools]
@@ -106,7 +108,7 @@ class CallFormat(ABC):
         guide += f"To call, reply like this:\n{example}"
         return f"{instructions}\n\n{guide}".lstrip(), None
 
-    def more_tools(self, tools: Sequence[ToolSpec]) -> str:
+    def more_tools(self, tools: Sequence[ToolDefinition]) -> str:
         return f"You can now also call these tools:\n{self.write_tools(tools)}"
 
     def results(self, calls: Sequence[Call], notes: list[str], *, last: bool) -> Chat:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from agent_runtime.messages import Call, Calls, Schema, ToolSpec
+from agent_runtime.messages import Call, Calls, Schema, ToolDefinition
 from agent_runtime.models.formats.base import CallFormat, Chat, ThoughtMarks, dumps, name_at
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.parameters import Parameters, branches, constants, kind
@@ -29,7 +29,7 @@ class Gemma4(CallFormat):
     def recognises(self, template: str) -> bool:
         return "<|tool_call>call:" in template
 
-    def describe(self, tool: ToolSpec) -> dict[str, Any]:
+    def describe(self, tool: ToolDefinition) -> dict[str, Any]:
         described = super().describe(tool)
         if self._native:
             described["function"]["parameters"] = _shown(tool.parameters, _top(tool.parameters))
@@ -60,7 +60,7 @@ class Gemma4(CallFormat):
         call = lark.rule(f'"call:" ({options}) {lark.tag(_CLOSER)}')
         return lark.repeat(call, lark.tag(self.opener), params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
         head = f"{self.opener}call:"
         if _CLOSER not in text or not (name := name_at(text, len(head), tools, "{")):
             return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, Calls, ToolSpec
+from agent_runtime.messages import Call, Calls, ToolDefinition
 from agent_runtime.models.formats import json_calls
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.grammar.lark import LarkBuilder
@@ -27,5 +27,5 @@ class Generic(CallFormat):
         # An empty list lets a model that has begun to call find that no tool fits.
         return f'"[" {listed}{"" if params.must_call else "?"} "]" {lark.tag("</tool_call>")}'
 
-    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
         return json_calls.read_call(text)

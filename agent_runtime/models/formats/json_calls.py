@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from agent_runtime.messages import Call, ToolSpec
+from agent_runtime.messages import Call, ToolDefinition
 from agent_runtime.models.formats.base import dumps
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.parameters import Parameters
@@ -17,7 +17,7 @@ def write_call(name: str, arguments: dict[str, Any], key: str = "arguments") -> 
     return dumps({"name": name, key: arguments})
 
 
-def call_rule(lark: LarkBuilder, tools: Sequence[ToolSpec]) -> str:
+def call_rule(lark: LarkBuilder, tools: Sequence[ToolDefinition]) -> str:
     options = []
     for tool in tools:
         head = literal(f'{dumps(tool.name)}, "arguments": ')

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, Calls, ToolSpec
+from agent_runtime.messages import Call, Calls, ToolDefinition
 from agent_runtime.models.formats import json_calls
 from agent_runtime.models.formats.base import CallFormat, dumps
 from agent_runtime.models.grammar.lark import LarkBuilder
@@ -22,7 +22,7 @@ class Llama3(CallFormat):
     def recognises(self, template: str) -> bool:
         return "<|start_header_id|>ipython" in template and _KEY in template
 
-    def write_tool(self, tool: ToolSpec) -> str:
+    def write_tool(self, tool: ToolDefinition) -> str:
         return json.dumps(self.describe(tool), ensure_ascii=False, indent=4)
 
     def write_calls(self, calls: Calls) -> str:
@@ -49,7 +49,7 @@ class Llama3(CallFormat):
         call = lark.rule(f'({options}) "}}"')
         return lark.repeat(call, literal(f"; {self.opener}"), params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
         return json_calls.read_call(text, "parameters")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, Calls, ToolSpec
+from agent_runtime.messages import Call, Calls, ToolDefinition
 from agent_runtime.models.formats import json_calls
 from agent_runtime.models.formats.base import CallFormat, ThoughtMarks, dumps, name_at
 from agent_runtime.models.grammar.lark import LarkBuilder
@@ -31,7 +31,7 @@ class Mistral(CallFormat):
         )
         return lark.repeat(lark.rule(options), lark.tag(self.opener), params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
         name = name_at(text, len(self.opener), tools, _ARGS + "{")
         if name and (found := json_calls.read_object(text, len(self.opener + name + _ARGS))):
             return Call(name, found[0]), found[1]

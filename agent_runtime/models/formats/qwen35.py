@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agent_runtime.messages import Call, Calls, Schema, ToolSpec
+from agent_runtime.messages import Call, Calls, Schema, ToolDefinition
 from agent_runtime.models.formats.base import CallFormat, dumps
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.parameters import Parameters, branches, constants, kind
@@ -48,7 +48,7 @@ class Qwen35(CallFormat):
         body = lark.rule(f'"\\n<function=" ({options}) "</function>\\n" {lark.tag("</tool_call>")}')
         return lark.repeat(body, f'"\\n" {lark.tag(self.opener)}', params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolSpec]) -> tuple[Call, int] | None:
+    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
         head = _FUNCTION.search(text) if "</function>" in text else None
         if head is None:
             return None
@@ -66,7 +66,7 @@ def _write(value: Any) -> str:
     return dumps(value) if isinstance(value, dict | list) else str(value)
 
 
-def _arguments(lark: LarkBuilder, tool: ToolSpec) -> str:
+def _arguments(lark: LarkBuilder, tool: ToolDefinition) -> str:
     parameters = Parameters(tool.parameters)
 
     def member(key: str, schema: Any) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agent_runtime.messages import Schema, ToolSpec
+from agent_runtime.messages import Schema, ToolDefinition
 from agent_runtime.models.formats.base import Chat
 from agent_runtime.models.formats.generic import Generic
 from agent_runtime.models.grammar.parameters import Parameters, as_dict
@@ -39,7 +39,7 @@ class SmolLM2(Generic):
     def recognises(self, template: str) -> bool:
         return "named SmolLM" in template and "tool" not in template
 
-    def call_bias(self, tools: Sequence[ToolSpec]) -> float:
+    def call_bias(self, tools: Sequence[ToolDefinition]) -> float:
         """It would call even where no tool fits, but less surely than where one does.
 
         Tools with undescribed parameters leave it less sure either way. Larger biases make it
@@ -50,7 +50,7 @@ class SmolLM2(Generic):
         ]
         return -3.7 if schemas and all("description" in schema for schema in schemas) else -2.8
 
-    def describe(self, tool: ToolSpec) -> dict[str, Any]:
+    def describe(self, tool: ToolDefinition) -> dict[str, Any]:
         """Parameters by name, with Python's types: shorter than JSON Schema, and called better."""
         found = Parameters(tool.parameters)
         listed = {
@@ -61,10 +61,12 @@ class SmolLM2(Generic):
         }
         return {"name": tool.name, "description": tool.description, "parameters": listed, **shared}
 
-    def write_tools(self, tools: Sequence[ToolSpec]) -> str:
+    def write_tools(self, tools: Sequence[ToolDefinition]) -> str:
         return f"<tools>[{', '.join(map(self.write_tool, tools))}]</tools>"
 
-    def preamble(self, instructions: str, tools: Sequence[ToolSpec]) -> tuple[str, Chat | None]:
+    def preamble(
+        self, instructions: str, tools: Sequence[ToolDefinition]
+    ) -> tuple[str, Chat | None]:
         if not tools:
             return instructions, None
         own = f"{instructions}\n\n" if instructions else ""

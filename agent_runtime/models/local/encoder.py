@@ -18,8 +18,8 @@ from agent_runtime.messages import (
     Media,
     Message,
     Prompt,
+    ToolDefinition,
     ToolResultsMessage,
-    ToolSpec,
     media_of,
 )
 from agent_runtime.models.formats.base import CallFormat, Chat
@@ -71,7 +71,7 @@ class PromptEncoder:
             return "open"
         return "optional" if self._think and not tail.rstrip().endswith(marks.end) else "none"
 
-    def count_tool(self, tool: ToolSpec) -> int:
+    def count_tool(self, tool: ToolDefinition) -> int:
         return len(self._vocabulary.encode(self._dialect.write_tool(tool))) + 1
 
     def encode(self, prompt: Prompt) -> EncodedPrompt:

@@ -13,8 +13,8 @@ from agent_runtime.messages import (
     AssistantMessage,
     Modality,
     Prompt,
+    ToolDefinition,
     ToolResultsMessage,
-    ToolSpec,
     Usage,
     UserMessage,
     media_of,
@@ -31,6 +31,7 @@ from agent_runtime.models.local.proposer import ToolCallProposer
 from agent_runtime.models.local.tokenizer import ChatTokenizer
 from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
 from agent_runtime.models.prices import FREE, Prices
+from agent_runtime.run_context import NO_RUN, RunContext
 
 
 class LocalModel:
@@ -62,23 +63,23 @@ class LocalModel:
     def count(self, prompt: Prompt) -> int:
         return len(self._transcript.encode(prompt).tokens)
 
-    def count_tool(self, tool: ToolSpec) -> int:
+    def count_tool(self, tool: ToolDefinition) -> int:
         return self._transcript.count_tool(tool)
 
     def reading_seconds(self, tokens: int) -> float:
         return self.engine.runner.costs.seconds(tokens)
 
     async def generate(
-        self, prompt: Prompt, params: GenerationParams, listen: Listener
+        self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
-        turn, declined = await self._generate(prompt, params, listen)
+        turn, declined = await self._generate(prompt, params, listen, run)
         if not declined:
             return turn
         # The model says only that no tool fits, which is no answer. Without tools it gives one.
         if not (last := turn.second_try(params)):
             return replace(turn, cut_off=True)
         bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
-        second, _ = await self._generate(bare, last, listen)
+        second, _ = await self._generate(bare, last, listen, run)
         return replace(second, usage=turn.usage + second.usage)
 
     async def pin(self, prompt: Prompt, seconds: float) -> str:
@@ -106,7 +107,7 @@ class LocalModel:
         return self._transcript.encode(prompt)
 
     async def _generate(
-        self, prompt: Prompt, params: GenerationParams, listen: Listener
+        self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext
     ) -> tuple[ModelResponse, bool]:
         encoded = await self._encode(prompt)
         size = len(encoded.tokens)
@@ -126,7 +127,7 @@ class LocalModel:
             forecast=forecast,
             bias=self._leaning(prompt, params),
             marks=(encoded.preamble,),
-            interactive=params.priority == "interactive",
+            interactive=run.priority == "interactive",
             pictures=encoded.pictures,
         )
         reader = StreamingToolParser(self.dialect, params, thought, listen)

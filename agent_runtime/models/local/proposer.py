@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_runtime.engine.requests import Forecast
-from agent_runtime.messages import ToolSpec
+from agent_runtime.messages import ToolDefinition
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.grammar.parameters import Parameters, branches
 from agent_runtime.models.local.candidates import ArgumentCandidates
@@ -54,7 +54,7 @@ class _Place:
 
 
 class ToolCallProposer:
-    def __init__(self, dialect: CallFormat, tools: Sequence[ToolSpec], request: str) -> None:
+    def __init__(self, dialect: CallFormat, tools: Sequence[ToolDefinition], request: str) -> None:
         self._dialect, self._tools, self._mentions = dialect, tools, ArgumentCandidates(request)
         self._text, self._other = _Glue.of(dialect, "\ue003"), _Glue.of(dialect, _NUMBER)
         self._parameters = {tool.name: Parameters(tool.parameters) for tool in tools}

@@ -13,7 +13,6 @@ from agent_runtime.messages import (
     Media,
     Prompt,
     ToolDefinition,
-    ToolSpec,
     UserMessage,
     media_of,
 )
@@ -52,7 +51,7 @@ def write_chat(prompt: Prompt, dialect: CallFormat | None, quote: Quoter, *, med
     return chat
 
 
-def listings(tools: Sequence[ToolSpec], quote: Quoter) -> list[ToolDefinition]:
+def listings(tools: Sequence[ToolDefinition], quote: Quoter) -> list[ToolDefinition]:
     return [
         ToolDefinition(tool.name, quote(tool.description), quote(tool.parameters)) for tool in tools
     ]

@@ -12,17 +12,11 @@ from itertools import count
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import ConfigError, ContextOverflow, ModelError
 from agent_runtime.events import Text
-from agent_runtime.messages import AssistantMessage, Prompt, ToolSpec, without_tools
+from agent_runtime.messages import AssistantMessage, Prompt, ToolDefinition, without_tools
 from agent_runtime.models.formats import DIALECTS, pick_dialect
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.formats.generic import Generic
-from agent_runtime.models.model import (
-    AnswerFormat,
-    GenerationParams,
-    Listener,
-    ModelResponse,
-    Priority,
-)
+from agent_runtime.models.model import AnswerFormat, GenerationParams, Listener, ModelResponse
 from agent_runtime.models.remote.connection import Connection, Unavailable
 from agent_runtime.models.remote.counting import Tokens, estimate
 from agent_runtime.models.remote.discovery import Server, discover
@@ -30,6 +24,7 @@ from agent_runtime.models.remote.options import ServerOptions
 from agent_runtime.models.remote.quoting import Quoter
 from agent_runtime.models.remote.reply import Incoming
 from agent_runtime.models.remote.requests import GENERIC, Body, Requests
+from agent_runtime.run_context import NO_RUN, Priority, RunContext
 from agent_runtime.tools.schema import argument_fault
 
 log = logging.getLogger("agent_runtime")
@@ -62,16 +57,16 @@ class ServerModel:
     def count(self, prompt: Prompt) -> int:
         return self._tokens.count(prompt)
 
-    def count_tool(self, tool: ToolSpec) -> int:
+    def count_tool(self, tool: ToolDefinition) -> int:
         return self._tokens.scaled(estimate((self.dialect or GENERIC).write_tool(tool)))
 
     def reading_seconds(self, tokens: int) -> float | None:
         return None if self._seconds_a_token is None else tokens * self._seconds_a_token
 
     async def generate(
-        self, prompt: Prompt, params: GenerationParams, listen: Listener
+        self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
-        async with self._admitted(params.priority):
+        async with self._admitted(run.priority):
             answer = params.answer
             if answer:  # One that the server cannot enforce is refused before any call runs.
                 self._requests.constraint(answer, params.summarising)
