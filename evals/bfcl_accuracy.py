@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent_runtime import load_model
-from agent_runtime.evals.bfcl import first_turn
-from agent_runtime.evals.bfcl_data import Case, load_cases, sample, to_tool
-from agent_runtime.evals.bfcl_rules import is_right
+from agent_runtime.evals.bfcl.checker import is_right
+from agent_runtime.evals.bfcl.data import Case, load_cases, sample, to_tool
+from agent_runtime.evals.bfcl.single_turn import first_turn
 from agent_runtime.messages import Calls
 from evals.llama_server import MODEL, read_calls, serve
 

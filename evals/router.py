@@ -9,9 +9,9 @@ import time
 from collections import Counter, defaultdict
 
 from agent_runtime import Budget, load_model
-from agent_runtime.evals.bfcl import first_turn
-from agent_runtime.evals.bfcl_data import load_cases, sample
-from agent_runtime.evals.bfcl_rules import is_right
+from agent_runtime.evals.bfcl.checker import is_right
+from agent_runtime.evals.bfcl.data import load_cases, sample
+from agent_runtime.evals.bfcl.single_turn import first_turn
 from agent_runtime.models.model import GenerationParams, Model
 from agent_runtime.models.router import Router, signs_of_difficulty
 

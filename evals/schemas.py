@@ -14,7 +14,7 @@ from typing import Any
 
 from llguidance import LLMatcher
 
-from agent_runtime.evals.bfcl_data import load_cases, to_tool
+from agent_runtime.evals.bfcl.data import load_cases, to_tool
 from agent_runtime.messages import Call, Schema, ToolDefinition
 from agent_runtime.models.formats import DIALECTS
 from agent_runtime.models.formats.base import CallFormat

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from agent_runtime.cli.setup import model_from
 from agent_runtime.cli.terminal import Terminal
-from agent_runtime.evals.bfcl import evaluate_bfcl
-from agent_runtime.evals.bfcl_data import load_cases, sample
+from agent_runtime.evals.bfcl.data import load_cases, sample
+from agent_runtime.evals.bfcl.single_turn import evaluate_bfcl
 
 
 def main(args: Namespace, terminal: Terminal) -> int:

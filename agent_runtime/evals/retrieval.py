@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from agent_runtime.errors import ConfigError
-from agent_runtime.evals.bfcl_data import load_cases, to_tool
+from agent_runtime.evals.bfcl.data import load_cases, to_tool
 from agent_runtime.evals.reading import read_json, read_json_lines
 from agent_runtime.retrieval.embeddings import EmbedderSource, load_embedder
 from agent_runtime.tools.index import ToolIndex

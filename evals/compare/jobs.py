@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from agent_runtime import ConfigError, Tool
-from agent_runtime.evals.bfcl_data import load_cases, to_tool
-from agent_runtime.evals.bfcl_rules import is_right
+from agent_runtime.evals.bfcl.checker import is_right
+from agent_runtime.evals.bfcl.data import load_cases, to_tool
 from evals.compare import texts
 from evals.compare.task import BRIEF, Grade, Outcome, Task
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from agent_runtime import Tool
-from agent_runtime.evals.bfcl_data import load_cases, sample, to_tool
-from agent_runtime.evals.bfcl_rules import is_right
+from agent_runtime.evals.bfcl.checker import is_right
+from agent_runtime.evals.bfcl.data import load_cases, sample, to_tool
 from agent_runtime.messages import Calls, Prompt, UserMessage
 from agent_runtime.models.local.model import LocalModel
 from agent_runtime.models.model import GenerationParams

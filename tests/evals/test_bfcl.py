@@ -3,9 +3,9 @@ import json
 import pytest
 
 from agent_runtime import ConfigError
-from agent_runtime.evals.bfcl import evaluate_bfcl
-from agent_runtime.evals.bfcl_data import Case, load_cases, to_tool
-from agent_runtime.evals.bfcl_rules import is_right
+from agent_runtime.evals.bfcl.checker import is_right
+from agent_runtime.evals.bfcl.data import Case, load_cases, to_tool
+from agent_runtime.evals.bfcl.single_turn import evaluate_bfcl
 from agent_runtime.testing import ScriptedModel
 
 PROPERTIES = {

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from agent_runtime.evals.bfcl_data import Case
+from agent_runtime.evals.bfcl.data import Case
 from agent_runtime.messages import Calls
 
 _TYPES = {

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from agent_runtime.agent import Agent
-from agent_runtime.evals.bfcl_data import Case, to_tool
-from agent_runtime.evals.bfcl_rules import is_right
+from agent_runtime.evals.bfcl.checker import is_right
+from agent_runtime.evals.bfcl.data import Case, to_tool
 from agent_runtime.messages import Result
 from agent_runtime.models.model import Model
 from agent_runtime.run.budget import Budget

@@ -1,0 +1,1 @@
+"""The Berkeley Function Calling Leaderboard: its files, its checker and its runners."""
