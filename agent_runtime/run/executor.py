@@ -75,7 +75,7 @@ class ToolExecutor:
     async def _outcome(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> Call:
         started = time.monotonic()
         try:
-            tool = await self._admit(call, previous)
+            tool = await self._admit(call, index, previous)
             started = time.monotonic()
             call = replace(call, started=time.time())
             result = _as_output(await _invoke(tool, call.arguments))
@@ -90,7 +90,7 @@ class ToolExecutor:
             call, output=result.text, images=result.images, error=result.error, seconds=seconds
         )
 
-    async def _admit(self, call: Call, previous: asyncio.Task[None] | None) -> Tool:
+    async def _admit(self, call: Call, index: int, previous: asyncio.Task[None] | None) -> Tool:
         if call.error:  # A server wrote it, and it is malformed or was not on offer.
             raise ToolError(call.error)
         tool = self._find(call.name)
@@ -102,6 +102,8 @@ class ToolExecutor:
                 c.name == call.name and str(c.error).endswith(_STILL_RUNNING) for c in self.calls
             ):
                 raise ToolError("Not run: an earlier call of this tool may not have ended.")
+        if earlier := self._ahead_in_lane(tool, index):
+            await asyncio.wait(earlier)
         if fault := argument_fault(tool.parameters, call.arguments):
             raise ToolError(f"Invalid arguments. {fault}")
         if tool.needs_approval or (tool.needs_approval is None and self._approve):
@@ -114,6 +116,17 @@ class ToolExecutor:
             if not decision:
                 raise ToolError(_REFUSED)
         return tool
+
+    def _ahead_in_lane(self, tool: Tool, index: int) -> list[asyncio.Task[None]]:
+        """The earlier calls that must end before call `index` starts."""
+        return [
+            task
+            for task, call in zip(self._tasks[:index], self.calls, strict=False)
+            if tool.lane is not None
+            and (other := self._find(call.name))
+            and other.lane == tool.lane
+            and not (other.read_only and tool.read_only)
+        ]
 
 
 async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,6 @@
 """What a tool is, and what it can know about the call that it serves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -18,6 +18,10 @@ class Tool(ToolDefinition):
     `needs_approval` waits for the agent's `approve`; with `None`, it waits only if the agent has
     one. A `pinned` tool is always in the prompt. A `read_only` tool changes nothing.
     `timeout=None` leaves the time limit to the function.
+
+    Tools that share state, such as one MCP server's, share a `lane`. Within a turn, a call starts
+    only after the earlier calls of its lane have ended, except that `read_only` calls overlap one
+    another.
     """
 
     function: Callable[..., Any]
@@ -27,6 +31,7 @@ class Tool(ToolDefinition):
     needs_approval: bool | None = False
     pinned: bool = False
     read_only: bool = False
+    lane: Hashable | None = None
 
     # Tools compare by identity, since two with one definition can do different things.
     __eq__ = object.__eq__
