@@ -74,7 +74,7 @@ def _model(args: Namespace) -> list[Check]:
         return [Check("model", False, str(error))]
     if isinstance(model, ServerModel):
         return [Check("model", True, _served(model)), _check("server", partial(_answers, model))]
-    device = model.engine.runner.network.device
+    device = model.engine.runner.model.device
     kernel = f"{model.kernel} on {device}, which agrees with the stock model"
     if device.type == "cpu" and args.quantize != "none" and model.kernel not in ("int8", "int4"):
         kernel += ". It is not the fastest: int8 needs x86-64 with VNNI, and torch with oneDNN"

@@ -8,16 +8,16 @@ import torch
 from llguidance import LLTokenizer
 
 from agent_runtime.engine.allocator import keep_freed_memory
-from agent_runtime.engine.cache import PageCache
-from agent_runtime.engine.engine import Engine
-from agent_runtime.engine.loading import load_network, pick_device
-from agent_runtime.engine.network import Network
+from agent_runtime.engine.engine import LLMEngine
+from agent_runtime.engine.kv_cache.manager import KVCacheManager
+from agent_runtime.engine.kv_cache.offload import KVOffload
+from agent_runtime.engine.kv_cache.pins import PinStore
+from agent_runtime.engine.model_loader import load_checkpoint, pick_device
+from agent_runtime.engine.model_runner import ModelRunner
+from agent_runtime.engine.models.hf_fallback import HFFallbackModel
+from agent_runtime.engine.models.qwen3_5_vision import find_vision_encoder
+from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.engine.options import EngineOptions
-from agent_runtime.engine.pins import PinStore
-from agent_runtime.engine.runner import Runner
-from agent_runtime.engine.spill import Spill
-from agent_runtime.engine.stock import StockNetwork
-from agent_runtime.engine.tower import find_tower
 
 # A small model's attention is quicker over fewer, larger pages.
 _DRAFT_PAGE = 512
@@ -29,33 +29,36 @@ def build_engine(
     vocabulary: LLTokenizer,
     probe: list[int],
     options: EngineOptions,
-) -> Engine:
+) -> LLMEngine:
     device = pick_device(options.device)
-    loaded = load_network(folder, probe, device, options.quantize)
-    exact = not loaded.network.kernel.quantised
+    loaded = load_checkpoint(folder, probe, device, options.quantize)
+    exact = not loaded.model.kernel.quantised
     budget = options.cache_bytes
     if budget is None:
         budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 2 << 30
 
-    def runner(network: Network | StockNetwork, size: int, spill: Spill) -> Runner:
+    def runner(network: Transformer | HFFallbackModel, size: int, spill: KVOffload) -> ModelRunner:
         reuse = options.prefix_cache
-        return Runner(
-            network, PageCache(network.page, size, spill, recurrent=network.recurrent, reuse=reuse)
+        return ModelRunner(
+            network,
+            KVCacheManager(network.page, size, spill, recurrent=network.recurrent, reuse=reuse),
         )
 
     drafts = {}
     for path in set(draft_folders.values()):
-        network = load_network(path, probe, device, "draft").network
+        network = load_checkpoint(path, probe, device, "draft").model
         network.page = replace(network.page, tokens=max(network.page.tokens, _DRAFT_PAGE))
-        drafts[path] = runner(network, budget // 8, Spill(0, 0, exact=True))
+        drafts[path] = runner(network, budget // 8, KVOffload(0, 0, exact=True))
     if device.type == "cpu":
         keep_freed_memory()
-    spill = Spill(options.cache_ram_bytes, options.cache_disk_bytes, exact=exact)
-    return Engine(
-        runner(loaded.network, budget, spill),
+    spill = KVOffload(options.cache_ram_bytes, options.cache_disk_bytes, exact=exact)
+    return LLMEngine(
+        runner(loaded.model, budget, spill),
         vocabulary,
-        PinStore(loaded.fingerprint, loaded.network.page.tokens, exact=exact),
+        PinStore(loaded.fingerprint, loaded.model.page.tokens, exact=exact),
         {kind: drafts[path] for kind, path in draft_folders.items()},
         options,
-        find_tower(folder, loaded.network) if isinstance(loaded.network, Network) else None,
+        find_vision_encoder(folder, loaded.model)
+        if isinstance(loaded.model, Transformer)
+        else None,
     )

@@ -8,7 +8,7 @@ _OVERRUN_MEMORY = 0.99
 
 
 @dataclass
-class Costs:
+class CostModel:
     """A pass takes `fixed` seconds, to read the weights, and `per_row` more for each token."""
 
     fixed: float

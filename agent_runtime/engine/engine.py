@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from llguidance import LLTokenizer
 
-from agent_runtime.engine import sight
-from agent_runtime.engine.drafts import Drafter
-from agent_runtime.engine.grammar import Grammar, Sampler
-from agent_runtime.engine.job import Job
+from agent_runtime.engine import multimodal
+from agent_runtime.engine.kv_cache.pins import PinStore, renew
 from agent_runtime.engine.memory import tokens_that_fit
-from agent_runtime.engine.odds import Odds
+from agent_runtime.engine.model_runner import ModelRunner
+from agent_runtime.engine.models.qwen3_5_vision import VisionEncoder
 from agent_runtime.engine.options import EngineOptions
-from agent_runtime.engine.pins import PinStore, renew
-from agent_runtime.engine.requests import Finished, Request, Update, common_prefix
-from agent_runtime.engine.runner import Runner
+from agent_runtime.engine.request import EngineOutput, EngineRequest, Finished, common_prefix
+from agent_runtime.engine.request_state import RequestState
+from agent_runtime.engine.sampling import GrammarMatcher, Sampler
 from agent_runtime.engine.scheduler import schedule
-from agent_runtime.engine.tower import Tower
+from agent_runtime.engine.speculative.acceptance import AcceptanceStats
+from agent_runtime.engine.speculative.proposer import DraftProposer
 from agent_runtime.errors import ContextOverflow, ModelError, Overloaded
 
 MAX_RUNNING = 32
@@ -31,35 +31,37 @@ _THREAD = "agent-runtime-engine"
 _WORTH_WAITING = 32
 
 
-class Engine:
+class LLMEngine:
     def __init__(
         self,
-        runner: Runner,
+        runner: ModelRunner,
         vocabulary: LLTokenizer,
         pins: PinStore,
-        draft_models: Mapping[str, Runner],
+        draft_models: Mapping[str, ModelRunner],
         options: EngineOptions,
-        tower: Tower | None = None,
+        tower: VisionEncoder | None = None,
     ) -> None:
-        self.tower = tower
-        trained = runner.network.context_limit
-        self.context_limit = min(trained, tokens_that_fit(runner.network.page) or trained)
+        self.vision_encoder = tower
+        trained = runner.model.context_limit
+        self.context_limit = min(trained, tokens_that_fit(runner.model.page) or trained)
         self.runner, self._vocabulary, self._pins = runner, vocabulary, pins
-        self.options, self._draft_models, self._odds = options, draft_models, Odds()
+        self.options, self._draft_models, self._odds = options, draft_models, AcceptanceStats()
         self._lock, self._arrival = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
-        self._jobs: list[Job] = []  # All of them. Only this list is shared between threads.
-        self._fetching: list[Job] = []
-        self._running: list[Job] = []
+        self._jobs: list[
+            RequestState
+        ] = []  # All of them. Only this list is shared between threads.
+        self._fetching: list[RequestState] = []
+        self._running: list[RequestState] = []
         for pin in pins.load():
             runner.cache.add_pin(pin, fetch=options.prefix_cache)
         _engines.add(self)
 
-    async def generate(self, request: Request) -> AsyncGenerator[Update]:
+    async def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput]:
         """Updates up to `Finished`. Closing the generator cancels the request."""
-        loop, updates = asyncio.get_running_loop(), asyncio.Queue[Update | Exception]()
+        loop, updates = asyncio.get_running_loop(), asyncio.Queue[EngineOutput | Exception]()
 
-        def emit(update: Update | Exception) -> None:
+        def emit(update: EngineOutput | Exception) -> None:
             try:
                 loop.call_soon_threadsafe(updates.put_nowait, update)
             except RuntimeError:  # The loop has closed.
@@ -85,7 +87,9 @@ class Engine:
             for job in self._jobs:
                 job.cancelled = True
 
-    def _new_job(self, request: Request, emit: Callable[[Update | Exception], None]) -> Job:
+    def _new_job(
+        self, request: EngineRequest, emit: Callable[[EngineOutput | Exception], None]
+    ) -> RequestState:
         limit = self.context_limit
         if len(request.prompt) + request.max_tokens > limit:
             raise ContextOverflow(
@@ -100,17 +104,17 @@ class Engine:
         )
         drafter = None
         if self.options.drafts:
-            drafter = Drafter(request, self._vocabulary, self._odds, self._draft_models)
+            drafter = DraftProposer(request, self._vocabulary, self._odds, self._draft_models)
         sampler = Sampler(self.options.temperature, np.random.default_rng(seed))
-        grammar = Grammar(self._vocabulary, request.grammar)
-        job = Job(request, grammar, sampler, drafter, self._vocabulary.eos_tokens, emit)
-        if request.pictures:
-            if self.tower is None:
+        grammar = GrammarMatcher(self._vocabulary, request.grammar)
+        job = RequestState(request, grammar, sampler, drafter, self._vocabulary.eos_tokens, emit)
+        if request.images:
+            if self.vision_encoder is None:
                 raise ModelError("This model cannot see images. Use one that can, such as Qwen3.5.")
-            job.sight = sight.Sight(request, self.tower)
+            job.sight = multimodal.MultimodalState(request, self.vision_encoder)
         return job
 
-    def _submit(self, job: Job) -> None:
+    def _submit(self, job: RequestState) -> None:
         with self._lock:
             if sum(not other.cancelled for other in self._jobs) >= self.options.max_queue:
                 raise Overloaded(
@@ -146,7 +150,7 @@ class Engine:
             else:
                 self._arrival.wait(0.002)  # For pages from a slower tier, or for the tower.
 
-    def _admit(self, job: Job, behind: bool) -> bool:
+    def _admit(self, job: RequestState, behind: bool) -> bool:
         """Move a job toward running. False if it lacks room, so that later ones wait behind it."""
         cache, prompt = self.runner.cache, job.request.prompt
         if job not in self._fetching:
@@ -179,7 +183,7 @@ class Engine:
                 cache.close(job.sequence)
         return True
 
-    def _step(self, jobs: list[Job]) -> None:
+    def _step(self, jobs: list[RequestState]) -> None:
         planned = {}
         for share in schedule(jobs, self.runner, self.options):
             with self._failing(share.job):
@@ -192,7 +196,7 @@ class Engine:
                     job.absorb(segment, own)
                     self._finish_if_done(job)
 
-    def _finish_if_done(self, job: Job) -> None:
+    def _finish_if_done(self, job: RequestState) -> None:
         if job.reason is None:
             return
         request, cache = job.request, self.runner.cache
@@ -204,7 +208,7 @@ class Engine:
         self._leave(job)
         job.emit(Finished(job.reason, job.cached, len(job.output), job.passes))
 
-    def _leave(self, job: Job) -> None:
+    def _leave(self, job: RequestState) -> None:
         with self._lock:
             if job not in self._jobs:
                 return
@@ -216,7 +220,7 @@ class Engine:
         job.close()
 
     @contextmanager
-    def _failing(self, *jobs: Job) -> Iterator[None]:
+    def _failing(self, *jobs: RequestState) -> Iterator[None]:
         """An error ends these jobs, and the engine goes on with the others."""
         try:
             yield
@@ -231,7 +235,7 @@ class Engine:
                     self._leave(job)
 
 
-_engines = weakref.WeakSet[Engine]()
+_engines = weakref.WeakSet[LLMEngine]()
 
 
 @atexit.register
@@ -239,7 +243,7 @@ def _stop_engines() -> None:
     # An interpreter aborts if it exits while a thread is in torch, even just to free a tensor.
     for engine in list(_engines):
         engine.cancel_all()
-    for name in (_THREAD, sight.THREAD):  # The first starts the second.
+    for name in (_THREAD, multimodal.THREAD):  # The first starts the second.
         for thread in threading.enumerate():
             if thread.name == name:
                 thread.join()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from agent_runtime.engine.pages import PageShape
+from agent_runtime.engine.kv_cache.pages import PageShape
 
 _SHARE = 0.6  # The rest is for the weights, a pass's temporaries and other programs.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

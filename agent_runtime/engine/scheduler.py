@@ -4,10 +4,10 @@ import math
 import time
 from dataclasses import dataclass
 
-from agent_runtime.engine.drafts import Allowance
-from agent_runtime.engine.job import Job
+from agent_runtime.engine.model_runner import MAX_BATCH_TOKENS, ModelRunner
 from agent_runtime.engine.options import EngineOptions
-from agent_runtime.engine.runner import MAX_ROWS, Runner
+from agent_runtime.engine.request_state import RequestState
+from agent_runtime.engine.speculative.proposer import DraftBudget
 
 MAX_DRAFT = 48
 # Even a target that cannot be met leaves a prompt this many rows a pass, so that it ends.
@@ -17,23 +17,25 @@ _MARGIN = 0.65
 
 
 @dataclass(frozen=True)
-class Share:
-    job: Job
+class ScheduledRequest:
+    job: RequestState
     rows: int
-    allowance: Allowance
+    allowance: DraftBudget
 
 
-def schedule(jobs: list[Job], runner: Runner, targets: EngineOptions) -> list[Share]:
+def schedule(
+    jobs: list[RequestState], runner: ModelRunner, targets: EngineOptions
+) -> list[ScheduledRequest]:
     """Interactive decoding, then interactive prompts, then batch work in the rows that are left."""
     costs = runner.costs
 
-    def weight(job: Job) -> float:
+    def weight(job: RequestState) -> float:
         return runner.row_weight(job.sequence)
 
-    def reading_time(job: Job) -> float:
+    def reading_time(job: RequestState) -> float:
         return job.unread * weight(job) * costs.per_row
 
-    def rank(job: Job) -> tuple[bool, bool, float]:
+    def rank(job: RequestState) -> tuple[bool, bool, float]:
         # Short prompts go first, and waiting makes up for length, so that none waits for ever.
         return not job.request.interactive, job.prefilling, job.arrived + reading_time(job)
 
@@ -52,8 +54,8 @@ def schedule(jobs: list[Job], runner: Runner, targets: EngineOptions) -> list[Sh
         # A request that arrives during a batch prompt waits for one pass at most.
         budget = min(budget, costs.rows_within(targets.first_token_seconds / 4))
 
-    planned: list[tuple[Job, int]] = []
-    room = MAX_ROWS
+    planned: list[tuple[RequestState, int]] = []
+    room = MAX_BATCH_TOKENS
     for job in jobs:
         rows = int(min(job.unread, room, budget / weight(job)))
         if job.request.interactive and not job.prefilling:
@@ -69,6 +71,6 @@ def schedule(jobs: list[Job], runner: Runner, targets: EngineOptions) -> list[Sh
     shares = []
     for job, rows in planned:
         draft_rows = int(min(MAX_DRAFT, spare / weight(job)))
-        allowance = Allowance(draft_rows, costs.fixed / len(planned), costs.per_row * weight(job))
-        shares.append(Share(job, rows, allowance))
+        allowance = DraftBudget(draft_rows, costs.fixed / len(planned), costs.per_row * weight(job))
+        shares.append(ScheduledRequest(job, rows, allowance))
     return shares

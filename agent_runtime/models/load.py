@@ -138,7 +138,7 @@ def _load_local(name: str, options: _Options) -> "LocalModel":
 
 
 def _wants_a_draft_model(options: _Options) -> bool:
-    from agent_runtime.engine.loading import pick_device
+    from agent_runtime.engine.model_loader import pick_device
 
     # int4 is for saving memory, and no GPU has been measured.
     usual = options.draft_model is None and options.drafts and options.quantize != "int4"

@@ -51,7 +51,7 @@ class Embedder:
     @cached_property
     def _quick(self) -> SentenceTransformer:
         """In bf16 a small model takes half the time, and its vectors turn by under 4 degrees."""
-        from agent_runtime.engine.kernels import has_fast_bf16
+        from agent_runtime.engine.layers.quantization import has_fast_bf16
 
         size = sum(weights.numel() for weights in self.model.parameters())
         if self.model.device.type == "cpu" and size <= _SMALL_MODEL and has_fast_bf16():

@@ -7,7 +7,7 @@ import torch
 from smolagents import TransformersModel
 from transformers import DynamicCache, StoppingCriteriaList
 
-from agent_runtime.engine.kernels import has_fast_bf16
+from agent_runtime.engine.layers.quantization import has_fast_bf16
 from evals.compare import peers
 
 CODE_BLOCK = re.compile(r".*?```(?:python|py)?\n.*?\n```", re.DOTALL)

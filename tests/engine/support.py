@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import torch
 from llguidance import LLTokenizer, TokenizerWrapper
 
-from agent_runtime.engine import weights
-from agent_runtime.engine.architecture import Architecture
-from agent_runtime.engine.cache import PageCache
-from agent_runtime.engine.engine import Engine
-from agent_runtime.engine.grammar import Sampler
-from agent_runtime.engine.kernels import Float
-from agent_runtime.engine.network import Network
+from agent_runtime.engine.engine import LLMEngine
+from agent_runtime.engine.kv_cache.manager import KVCacheManager
+from agent_runtime.engine.kv_cache.offload import KVOffload
+from agent_runtime.engine.kv_cache.pins import PinStore
+from agent_runtime.engine.layers import weights
+from agent_runtime.engine.layers.quantization import Unquantized
+from agent_runtime.engine.model_runner import ModelRunner
+from agent_runtime.engine.models.architecture import Architecture
+from agent_runtime.engine.models.hf_fallback import HFFallbackModel
+from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.engine.options import EngineOptions
-from agent_runtime.engine.pins import PinStore
-from agent_runtime.engine.requests import Decoded, Finished, Request
-from agent_runtime.engine.runner import Runner
-from agent_runtime.engine.spill import Spill
-from agent_runtime.engine.stock import StockNetwork
+from agent_runtime.engine.request import Decoded, EngineRequest, Finished
+from agent_runtime.engine.sampling import Sampler
 
 VOCABULARY, PAGE = 257, 16
 LETTERS = "start: /[a-d ]{2000}/"
@@ -36,30 +36,31 @@ BYTES = LLTokenizer(TokenizerWrapper(_Bytes()))
 
 
 def network_of(stock, kernel=None, record=None):
-    kernel = kernel or Float("fp32", torch.float32)
+    kernel = kernel or Unquantized("fp32", torch.float32)
     model = Architecture(stock.config)
     if not model.is_known:
-        return StockNetwork(stock, kernel, torch.device("cpu"))
+        return HFFallbackModel(stock, kernel, torch.device("cpu"))
     encoded = weights.encode(model.tensors(stock.state_dict()), kernel)
     source = weights.Weights(kernel, torch.device("cpu"), set(encoded), encoded.pop)
-    network = Network(model, source, record)
+    network = Transformer(model, source, record)
     network.page = replace(network.page, tokens=PAGE)
     return network
 
 
 def runner_of(stock, *, pages=1000, spill=None, reuse=True):
     network = network_of(stock)
-    spill = spill or Spill(0, 0, exact=True)
+    spill = spill or KVOffload(0, 0, exact=True)
     budget = pages * (network.page.bytes or 1 << 20)
-    return Runner(
-        network, PageCache(network.page, budget, spill, recurrent=network.recurrent, reuse=reuse)
+    return ModelRunner(
+        network,
+        KVCacheManager(network.page, budget, spill, recurrent=network.recurrent, reuse=reuse),
     )
 
 
 def engine_of(stock, *, pages=1000, spill=None, draft_models=None, weights_id="w", **options):
     options = EngineOptions(**options)
     runner = runner_of(stock, pages=pages, spill=spill, reuse=options.prefix_cache)
-    return Engine(
+    return LLMEngine(
         runner, BYTES, PinStore(weights_id, PAGE, exact=True), draft_models or {}, options
     )
 
@@ -72,7 +73,7 @@ class Generated:
 
 async def collect(engine, prompt, max_tokens=30, grammar=LETTERS, **more):
     tokens = []
-    async for update in engine.generate(Request(list(prompt), max_tokens, grammar, **more)):
+    async for update in engine.generate(EngineRequest(list(prompt), max_tokens, grammar, **more)):
         if isinstance(update, Decoded):
             tokens += update.tokens
     return Generated(tokens, update)

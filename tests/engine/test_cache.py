@@ -6,9 +6,9 @@ import threading
 import pytest
 import torch
 
-from agent_runtime.engine import pins
-from agent_runtime.engine.pages import Page, PageShape
-from agent_runtime.engine.spill import Spill, pack, unpack
+from agent_runtime.engine.kv_cache import pins
+from agent_runtime.engine.kv_cache.offload import KVOffload, pack, unpack
+from agent_runtime.engine.kv_cache.pages import Page, PageShape
 from agent_runtime.errors import ModelError
 from tests.engine.support import engine_of, generate, stock_greedy
 
@@ -32,25 +32,25 @@ def test_an_engine_holds_no_page_until_it_needs_one(llama):
     engine = engine_of(llama)
     assert engine.runner.cache.resident_bytes == 0
     generate(engine, b"abc", 2)
-    assert engine.runner.cache.resident_bytes == engine.runner.network.page.bytes
+    assert engine.runner.cache.resident_bytes == engine.runner.model.page.bytes
 
 
 def test_full_pages_are_shared_and_not_copied(llama):
     engine = engine_of(llama)
     for ending in range(5):
         generate(engine, [*DOCUMENT, ending], 1)
-    assert engine.runner.cache.resident_bytes == (6 + 5) * engine.runner.network.page.bytes
+    assert engine.runner.cache.resident_bytes == (6 + 5) * engine.runner.model.page.bytes
 
 
 @pytest.mark.parametrize(
     ("ram", "disk", "tier"), [(1 << 30, 0, "ram"), (0, 1 << 30, "disk"), (0, 0, None), (1, 1, None)]
 )
 def test_evicted_pages_come_back_from_their_tier(stock, home, ram, disk, tier):
-    spill = Spill(ram, disk, exact=True)
+    spill = KVOffload(ram, disk, exact=True)
     engine = engine_of(stock, pages=14, spill=spill)
     for tokens in (DOCUMENT, *OTHERS):
         generate(engine, tokens, 1)
-        assert engine.runner.cache.resident_bytes <= 14 * engine.runner.network.page.bytes
+        assert engine.runner.cache.resident_bytes <= 14 * engine.runner.model.page.bytes
     assert (bool(spill.ram), bool(spill.disk)) == (tier == "ram", tier == "disk")
     assert answers_right(engine, stock) == (100 if tier else 0)
     assert not [file for file in home.rglob("*") if file.is_file()]
@@ -67,7 +67,7 @@ def test_no_thread_outlives_a_fetch(stock):
 
 
 def test_churn_in_tiny_tiers_never_changes_an_answer(stock):
-    spill = Spill(30_000, 30_000, exact=True)
+    spill = KVOffload(30_000, 30_000, exact=True)
     engine, rng = engine_of(stock, pages=12, spill=spill), random.Random(2)
     for _ in range(40):
         start = rng.choice([DOCUMENT, *OTHERS[:2]])[: rng.choice([40, 64, 90, 100])]

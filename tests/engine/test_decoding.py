@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 import torch
 
-from agent_runtime.engine import drafts as drafts_module
-from agent_runtime.engine.requests import Decoded, Forecast, Request
+from agent_runtime.engine.request import Continuation, Decoded, EngineRequest
+from agent_runtime.engine.speculative import proposer as drafts_module
 from agent_runtime.errors import ContextOverflow, ModelError
 from tests.engine.support import (
     LETTERS,
@@ -89,7 +89,7 @@ def test_sampling_with_drafts_keeps_the_models_distribution(llama):
     ("kind", "grammar"), [("code", LETTERS), ("prose", "start: /[a-d ]{1,99}/")]
 )
 def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar, monkeypatch):
-    monkeypatch.setattr(drafts_module, "look_up", lambda *args, **kwargs: ())
+    monkeypatch.setattr(drafts_module, "ngram_lookup", lambda *args, **kwargs: ())
 
     def run(models):
         for runner in models.values():
@@ -111,14 +111,14 @@ def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar, mo
     ids=["a short turn", "a long turn", "a slow model"],
 )
 def test_a_draft_model_runs_only_where_it_pays(llama, fixed, per_row, tokens, used, monkeypatch):
-    monkeypatch.setattr(drafts_module, "look_up", lambda *args, **kwargs: ())
+    monkeypatch.setattr(drafts_module, "ngram_lookup", lambda *args, **kwargs: ())
     draft = priced(runner_of(llama), fixed, per_row)
     generate(eager(engine_of(llama, draft_models={"code": draft})), PROMPT, tokens)
     assert bool(draft.cache.resident_bytes) == used
 
 
 def test_a_draft_model_that_once_looked_slow_is_tried_again(llama, monkeypatch):
-    monkeypatch.setattr(drafts_module, "look_up", lambda *args, **kwargs: ())
+    monkeypatch.setattr(drafts_module, "ngram_lookup", lambda *args, **kwargs: ())
     draft = priced(runner_of(llama), 0.035, 1e-6)
     generate(eager(engine_of(llama, draft_models={"code": draft})), PROMPT, 60)
     assert draft.cache.resident_bytes
@@ -126,18 +126,18 @@ def test_a_draft_model_that_once_looked_slow_is_tried_again(llama, monkeypatch):
 
 def test_a_draft_model_mixed_with_lookups_guesses_as_the_model_does(stock, monkeypatch):
     """It is the same model, so a wrong guess shows that it kept some of a refused draft."""
-    verdicts, note = [], drafts_module.Drafter.note
+    verdicts, note = [], drafts_module.DraftProposer.note
 
     def noting(drafter, step, right):
         verdicts.append((step.guess.kind[0] == id(draft), right))
         note(drafter, step, right)
 
-    monkeypatch.setattr(drafts_module.Drafter, "note", noting)
-    monkeypatch.setattr(drafts_module.Drafter, "_chance", lambda *_: 0.9)
+    monkeypatch.setattr(drafts_module.DraftProposer, "note", noting)
+    monkeypatch.setattr(drafts_module.DraftProposer, "_chance", lambda *_: 0.9)
     monkeypatch.setattr(
         drafts_module,
-        "look_up",
-        lambda _, text, rivalled: [Forecast(b"a", "", 1)] * (len(text) % 3 == 0),
+        "ngram_lookup",
+        lambda _, text, rivalled: [Continuation(b"a", "", 1)] * (len(text) % 3 == 0),
     )
     draft = priced(runner_of(stock), 1e-6, 1e-6)
     generate(eager(engine_of(stock, draft_models={"code": draft})), PROMPT, 60)
@@ -163,7 +163,7 @@ def test_closing_a_stream_stops_its_decoding(llama):
     engine = engine_of(llama, drafts=False)
 
     async def main():
-        updates = engine.generate(Request(PROMPT, 2000, LETTERS))
+        updates = engine.generate(EngineRequest(PROMPT, 2000, LETTERS))
         while not isinstance(await anext(updates), Decoded):
             pass
         [job] = engine._jobs

@@ -44,8 +44,8 @@ def test_a_loop_is_found_soon_after_the_thresholds(period):
     ],
 )
 def test_a_looping_turn_is_cut_off(llama, monkeypatch, drafts, grammar, limit):
-    monkeypatch.setattr(f"agent_runtime.engine.job.{limit}", 128)
-    monkeypatch.setattr("agent_runtime.engine.grammar.Sampler.choose", lambda *_: ord("a"))
+    monkeypatch.setattr(f"agent_runtime.engine.request_state.{limit}", 128)
+    monkeypatch.setattr("agent_runtime.engine.sampling.Sampler.choose", lambda *_: ord("a"))
     answer = generate(engine_of(llama, drafts=drafts), b"Go", 9000, grammar)
     assert (answer.finished.reason, answer.finished.output_tokens) == ("length", 128)
     assert len(answer.tokens) == 128

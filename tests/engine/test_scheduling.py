@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent_runtime.engine.costs import Costs
+from agent_runtime.engine.costs import CostModel
 from agent_runtime.engine.options import EngineOptions
 from agent_runtime.engine.scheduler import schedule
 from agent_runtime.errors import Overloaded
@@ -22,7 +22,7 @@ def job(unread, *, interactive=True, waited=0.0):
 
 def plan(*jobs, **targets):
     """Each job's rows and most draft rows, at 50 ms a pass and 5 ms a row."""
-    runner = SimpleNamespace(costs=Costs(0.05, 0.005), row_weight=lambda sequence: 1)
+    runner = SimpleNamespace(costs=CostModel(0.05, 0.005), row_weight=lambda sequence: 1)
     shares = {id(s.job): s for s in schedule(list(jobs), runner, EngineOptions(**targets))}
     return [(s.rows, s.allowance.rows) if (s := shares.get(id(j))) else None for j in jobs]
 
@@ -65,14 +65,14 @@ def test_an_impossible_target_still_makes_progress():
 
 
 def test_costs_follow_the_machine():
-    costs = Costs(0.5, 0.001)
+    costs = CostModel(0.5, 0.001)
     for rows in [1, 4, 200, 8] * 40:
         costs.observe(rows, 0.04 + 0.003 * rows)
     assert (costs.fixed, costs.per_row) == pytest.approx((0.04, 0.003), rel=0.05)
 
 
 def test_costs_remember_a_stall_for_a_while():
-    costs = Costs(0.05, 0.005)
+    costs = CostModel(0.05, 0.005)
     costs.observe(10, 0.2)
     assert costs.overrun == pytest.approx(0.1)
     for _ in range(400):
@@ -138,4 +138,4 @@ def test_requests_wait_for_memory(llama):
     run = engine.runner.run
     engine.runner.run = lambda s: (peak.append(engine.runner.cache.resident_bytes), run(s))[1]
     together(engine, *[([i] * 200, {"max_tokens": 8}) for i in range(8)])
-    assert max(peak) <= 30 * engine.runner.network.page.bytes
+    assert max(peak) <= 30 * engine.runner.model.page.bytes

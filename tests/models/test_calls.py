@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_runtime.engine.grammar import Grammar
+from agent_runtime.engine.sampling import GrammarMatcher
 from agent_runtime.messages import Prompt, UserMessage
 from agent_runtime.models.local.proposer import ToolCallProposer
 from agent_runtime.models.model import GenerationParams
@@ -77,7 +77,7 @@ def test_forced_text_may_spell_control_tokens(family):
     assert family.passes(params, calls)
     # Now as the engine does it: choose a token only where the grammar forces none.
     text, guide = family.write(calls), family.vocabulary.guide
-    goal, grammar = family.bytes(text), Grammar(guide, family.grammar(params))
+    goal, grammar = family.bytes(text), GrammarMatcher(guide, family.grammar(params))
     pieces = {text.encode(): token for text, token in family.vocabulary.controls.items()}
     tokens = grammar.take()
     while rest := goal.removeprefix(guide.decode_bytes(tokens)):

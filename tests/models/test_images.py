@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, Qwen3_5ForConditionalGeneration
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
 from agent_runtime import Agent, load_model
-from agent_runtime.engine.tower import Tower
+from agent_runtime.engine.models.qwen3_5_vision import VisionEncoder
 from agent_runtime.messages import (
     AssistantMessage,
     Call,
@@ -163,7 +163,7 @@ def test_a_pin_holds_its_image(model):
 
 
 def test_counting_is_the_same_on_any_thread_and_never_runs_the_tower(model, monkeypatch):
-    monkeypatch.delattr(Tower, "embed")
+    monkeypatch.delattr(VisionEncoder, "embed")
     messages = [UserMessage(f"{i}?", media=(saved(noise(i)),)) for i in range(6)]
     prompts = [
         Prompt("", (), (messages[i % 6], AssistantMessage("."), messages[i % 5])) for i in range(30)

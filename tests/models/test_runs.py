@@ -10,7 +10,7 @@ from outlines.types import CFG, Choice, Regex
 from pydantic import BaseModel, Field
 
 from agent_runtime import Agent, Tool, load_model
-from agent_runtime.engine.grammar import Grammar, Sampler
+from agent_runtime.engine.sampling import GrammarMatcher, Sampler
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.load import DEFAULT_MODEL
 from agent_runtime.models.model import GenerationParams
@@ -127,7 +127,7 @@ def test_the_published_qwen35_layout_reads_only_new_tokens_in_its_second_step(pa
         result = agent.run("Go.")
     assert model.dialect.name == "qwen3.5"
     guide, awkward = model.vocabulary.guide, "e\u0301<think><|im_end|>"
-    assert guide.decode_str(Grammar(guide, f'start: "{awkward}"').take()) == awkward
+    assert guide.decode_str(GrammarMatcher(guide, f'start: "{awkward}"').take()) == awkward
     assert result.calls and not any(call.error for call in result.calls)
     first, second = turns
     # The tokens that the grammar forces at a turn's very end are first read in the next step.

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import jinja2
 
-from agent_runtime.engine.requests import Picture, common_prefix, text_of
+from agent_runtime.engine.request import ImageInput, common_prefix, text_tokens
 from agent_runtime.errors import ConfigError, ModelError
 from agent_runtime.messages import (
     AssistantMessage,
@@ -33,7 +33,7 @@ class EncodedPrompt:
     tokens: list[int]
     preamble: int = 0
     """How many tokens come before the first message's text."""
-    pictures: tuple[Picture, ...] = ()
+    pictures: tuple[ImageInput, ...] = ()
     video_tokens: int = 0
 
     @property
@@ -66,7 +66,10 @@ class PromptEncoder:
 
     def thought(self, tokens: list[int]) -> Thought:
         """Whether a thought comes first in the reply that follows `tokens`."""
-        marks, tail = self._dialect.thought, self._vocabulary.guide.decode_str(text_of(tokens[-8:]))
+        marks, tail = (
+            self._dialect.thought,
+            self._vocabulary.guide.decode_str(text_tokens(tokens[-8:])),
+        )
         if re.search(rf"{re.escape(marks.start)}\w*\s*$", tail):
             return "open"
         return "optional" if self._think and not tail.rstrip().endswith(marks.end) else "none"
@@ -76,7 +79,7 @@ class PromptEncoder:
 
     def encode(self, prompt: Prompt) -> EncodedPrompt:
         tokens: list[int] = []
-        pictures: list[Picture] = []
+        pictures: list[ImageInput] = []
         preamble = video_tokens = 0
         for _, run in groupby(
             prompt.messages, lambda message: isinstance(message, AssistantMessage)

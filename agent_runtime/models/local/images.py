@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import PIL.Image
 from PIL import ImageOps
 
-from agent_runtime.engine.requests import Picture
+from agent_runtime.engine.request import ImageInput
 from agent_runtime.errors import ModelError
 from agent_runtime.messages import Image
 from agent_runtime.models.local.tokenizer import ChatTokenizer
@@ -35,7 +35,7 @@ Part = dict[str, str]
 @dataclass(frozen=True)
 class ProcessedImage:
     parts: list[Part]
-    picture: Picture | None
+    picture: ImageInput | None
     """None if the image cannot be read. `parts` then says why."""
     is_frame: bool
 
@@ -67,7 +67,7 @@ class ImageProcessor:
         # Pins outlive the process, so the name covers all that the embeddings depend on.
         setting = (pixels.size, processor.rescale_factor, processor.image_mean, processor.image_std)
         digest = hashlib.sha256(repr(setting).encode() + pixels.tobytes()).digest()
-        picture = Picture(
+        picture = ImageInput(
             -1 - int.from_bytes(digest[:16]),
             pixels.height // self._side,
             pixels.width // self._side,

@@ -4,9 +4,9 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from agent_runtime._utils.portal import in_thread
-from agent_runtime.engine.engine import Engine
-from agent_runtime.engine.grammar import ANY_TEXT
-from agent_runtime.engine.requests import Decoded, Finished, Prefilled, Request, common_prefix
+from agent_runtime.engine.engine import LLMEngine
+from agent_runtime.engine.request import Decoded, EngineRequest, Finished, Prefilled, common_prefix
+from agent_runtime.engine.sampling import ANY_TEXT
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Prefill
 from agent_runtime.messages import (
@@ -37,7 +37,7 @@ from agent_runtime.run_context import NO_RUN, RunContext
 class LocalModel:
     def __init__(
         self,
-        engine: Engine,
+        engine: LLMEngine,
         vocabulary: ChatTokenizer,
         dialect: CallFormat,
         *,
@@ -47,9 +47,13 @@ class LocalModel:
     ) -> None:
         self.name, self.price = name, prices.cost
         self.engine, self.vocabulary, self.dialect = engine, vocabulary, dialect
-        network = engine.runner.network
+        network = engine.runner.model
         cpu = network.device.type == "cpu"
-        pictures = find_pictures(engine.tower.folder, vocabulary, cpu=cpu) if engine.tower else None
+        pictures = (
+            find_pictures(engine.vision_encoder.folder, vocabulary, cpu=cpu)
+            if engine.vision_encoder
+            else None
+        )
         self.takes = frozenset[Modality](["image"] if pictures else [])
         self._transcript = PromptEncoder(vocabulary, dialect, think=think, pictures=pictures)
         self.distractible = bool(dialect.suggestible)
@@ -92,8 +96,8 @@ class LocalModel:
         )
         first, *others = [await self._encode(ending) for ending in endings]
         tokens = first.tokens[: min(common_prefix(first.tokens, other.tokens) for other in others)]
-        request = Request(
-            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, pictures=first.pictures
+        request = EngineRequest(
+            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, images=first.pictures
         )
         async with aclosing(self.engine.generate(request)) as updates:
             async for _ in updates:
@@ -120,15 +124,15 @@ class LocalModel:
         forecast = (
             ToolCallProposer(self.dialect, params.tools, _request(prompt)) if params.tools else None
         )
-        request = Request(
+        request = EngineRequest(
             encoded.tokens,
             min(params.max_tokens or self.context_limit, self.context_limit - size),
             turn_grammar(self.dialect, params, LarkBuilder(self.vocabulary.controls), thought),
-            forecast=forecast,
+            continuations=forecast,
             bias=self._leaning(prompt, params),
             marks=(encoded.preamble,),
             interactive=run.priority == "interactive",
-            pictures=encoded.pictures,
+            images=encoded.pictures,
         )
         reader = StreamingToolParser(self.dialect, params, thought, listen)
         tokens: list[int] = []

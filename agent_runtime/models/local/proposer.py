@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent_runtime.engine.requests import Forecast
+from agent_runtime.engine.request import Continuation
 from agent_runtime.messages import ToolDefinition
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.grammar.parameters import Parameters, branches
@@ -69,7 +69,7 @@ class ToolCallProposer:
             f"|(?P<key>{_any(keys)}){re.escape(self._after_key)}"
         )
 
-    def __call__(self, output: bytes) -> Iterator[Forecast]:
+    def __call__(self, output: bytes) -> Iterator[Continuation]:
         text = output.decode(errors="ignore")
         place = self._place(text)
         if place is None:
@@ -85,7 +85,7 @@ class ToolCallProposer:
             kind, options = self._in_value(place, text[place.start :])
         total = sum(options.values())
         for rest in sorted(options, key=options.__getitem__, reverse=True)[:_MOST]:
-            yield Forecast(rest.encode(errors="ignore"), kind, options[rest] / max(total, 1e-9))
+            yield Continuation(rest.encode(errors="ignore"), kind, options[rest] / max(total, 1e-9))
 
     def _place(self, text: str) -> _Place | None:
         written: list[tuple[str, dict[str, str]]] = []

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from agent_runtime._utils.home import state_dir
-from agent_runtime.engine import weights
-from agent_runtime.engine.architecture import FAMILIES, Architecture
-from agent_runtime.engine.graphs import record_on_cuda
-from agent_runtime.engine.kernels import Float, Kernel, candidates
-from agent_runtime.engine.network import Network
-from agent_runtime.engine.pages import Page, Segment, Sequence
-from agent_runtime.engine.stock import StockNetwork
+from agent_runtime.engine.kv_cache.pages import Page, Segment, Sequence
+from agent_runtime.engine.layers import weights
+from agent_runtime.engine.layers.cuda_graphs import record_on_cuda
+from agent_runtime.engine.layers.quantization import QuantMethod, Unquantized, candidates
+from agent_runtime.engine.models.architecture import FAMILIES, Architecture
+from agent_runtime.engine.models.hf_fallback import HFFallbackModel
+from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.errors import ConfigError, ModelError, cause_of
 
 log = logging.getLogger("agent_runtime")
@@ -27,8 +27,8 @@ _ENCODING_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Loaded:
-    network: Network | StockNetwork
+class LoadedModel:
+    model: Transformer | HFFallbackModel
     fingerprint: str
     """Changes with the weights and the kernel."""
     divergence: float
@@ -49,17 +49,19 @@ def pick_device(name: str | None) -> torch.device:
     return device
 
 
-def load_network(
+def load_checkpoint(
     folder: Path,
     probe: list[int],
     device: torch.device,
     quantize: str | None,
-) -> Loaded:
+) -> LoadedModel:
     """`probe` is some ordinary text, on which each kernel is compared with the stock model."""
     kernels = candidates(device, quantize)
     checkpoint = _Checkpoint(folder, probe, device)
     if not checkpoint.model.is_known:
-        return checkpoint.plainly(next(k for k in kernels if isinstance(k, Float) and not k.graphs))
+        return checkpoint.plainly(
+            next(k for k in kernels if isinstance(k, Unquantized) and not k.graphs)
+        )
     for kernel in kernels:
         fault = "is missing or overflows on this CPU"
         if kernel.works():
@@ -86,7 +88,7 @@ class _Checkpoint:
         if getattr(config, "quantization_config", None):
             raise ModelError(f"{folder} is already quantised. Use the model's original weights.")
 
-    def from_store(self, kernel: Kernel) -> Loaded | None:
+    def from_store(self, kernel: QuantMethod) -> LoadedModel | None:
         found = None
         if kernel.quantised:
             found = weights.stored(
@@ -97,7 +99,7 @@ class _Checkpoint:
         loaded = self._check(found)
         return loaded if loaded.divergence <= kernel.tolerance else None
 
-    def from_stock(self, kernel: Kernel) -> Loaded:
+    def from_stock(self, kernel: QuantMethod) -> LoadedModel:
         log.info("Preparing the %s weights", kernel.name)
         state, reference = self._stock
         encoded = weights.encode(self.model.tensors(state), kernel) | {"reference": reference}
@@ -113,14 +115,14 @@ class _Checkpoint:
             self._file(kernel).unlink(missing_ok=True)
         return loaded
 
-    def plainly(self, kernel: Float) -> Loaded:
+    def plainly(self, kernel: Unquantized) -> LoadedModel:
         name = self.model.config.model_type
         log.warning(
             "The %s architecture takes the plain path, in %s, which is slower.", name, kernel.name
         )
         model, reference = self._load_stock(kernel.dtype)
         with suppress(AttributeError, LookupError, RuntimeError, TypeError, ValueError):
-            loaded = self._compare(StockNetwork(model, kernel, self._device), reference)
+            loaded = self._compare(HFFallbackModel(model, kernel, self._device), reference)
             if loaded.divergence <= kernel.tolerance:
                 return loaded
         raise ModelError(
@@ -153,14 +155,14 @@ class _Checkpoint:
             logits = model(torch.tensor([self._probe]), use_cache=False).logits[0]
         return model, logits.contiguous()
 
-    def _check(self, source: weights.Weights) -> Loaded:
+    def _check(self, source: weights.Weights) -> LoadedModel:
         reference = source.read("reference")
-        graphs = isinstance(source.kernel, Float) and source.kernel.graphs
+        graphs = isinstance(source.kernel, Unquantized) and source.kernel.graphs
         return self._compare(
-            Network(self.model, source, record_on_cuda if graphs else None), reference
+            Transformer(self.model, source, record_on_cuda if graphs else None), reference
         )
 
-    def _compare(self, network: Network | StockNetwork, reference: Tensor) -> Loaded:
+    def _compare(self, network: Transformer | HFFallbackModel, reference: Tensor) -> LoadedModel:
         """Read the probe as decoding would: a part, a wrong draft that is taken back, the rest."""
         sequence = Sequence(network.page.tokens, [Page(kv=network.page.allocate())])
         half, rows = len(self._probe) // 2, []
@@ -172,13 +174,13 @@ class _Checkpoint:
         expected, seen = reference.float().log_softmax(1), torch.cat(rows).log_softmax(1)
         # The first token is an attention sink, whose own prediction is chaotic and never used.
         divergence = (expected.exp() * (expected - seen)).sum(1)[1:].mean()
-        return Loaded(network, self._fingerprint(network.kernel), float(divergence))
+        return LoadedModel(network, self._fingerprint(network.kernel), float(divergence))
 
-    def _file(self, kernel: Kernel) -> Path:
+    def _file(self, kernel: QuantMethod) -> Path:
         place = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:16]
         return state_dir("weights") / f"{place}-{kernel.name}.safetensors"
 
-    def _fingerprint(self, kernel: Kernel) -> str:
+    def _fingerprint(self, kernel: QuantMethod) -> str:
         files = sorted([*self._folder.glob("*.safetensors"), self._folder / "config.json"])
         stamps = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
         identity = (_ENCODING_VERSION, kernel.name, str(kernel.dtype), stamps, self._probe)

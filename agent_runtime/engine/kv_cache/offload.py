@@ -10,7 +10,7 @@ import torch
 from safetensors import torch as safetensors
 
 from agent_runtime._utils.home import state_dir
-from agent_runtime.engine.pages import Copy, Page
+from agent_runtime.engine.kv_cache.pages import PackedPage, Page
 
 _MAX_FILES = 128
 
@@ -35,7 +35,7 @@ def pack(page: Page, count: int, *, exact: bool) -> bytes:
 
 
 @torch.inference_mode()
-def unpack(copy: Copy, page: Page) -> None:
+def unpack(copy: PackedPage, page: Page) -> None:
     tensors = safetensors.load(copy.read())
     kv = page.kv
     assert kv is not None
@@ -74,7 +74,7 @@ class _OnDisk:
             return self._file.read()
 
 
-class Spill:
+class KVOffload:
     def __init__(self, ram_bytes: int, disk_bytes: int, *, exact: bool) -> None:
         self._ram_bytes, self._disk_bytes, self._exact = ram_bytes, disk_bytes, exact
         self.enabled = bool(ram_bytes or disk_bytes)

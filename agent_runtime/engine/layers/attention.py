@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from agent_runtime.engine.architecture import Architecture, Layer
-from agent_runtime.engine.pages import Segment, Sequence
-from agent_runtime.engine.weights import Weights
+from agent_runtime.engine.kv_cache.pages import Segment, Sequence
+from agent_runtime.engine.layers.weights import Weights
+from agent_runtime.engine.models.architecture import Architecture, LayerSpec
 
 _MAX_SCORES = 1 << 26
 _CACHED_SCORES = 1 << 21
@@ -54,7 +54,7 @@ def spans(segments: list[Segment], heads: int) -> list[Span]:
 
 class Attention:
     def __init__(
-        self, model: Architecture, layer: Layer, weights: Weights, index: int, slot: int
+        self, model: Architecture, layer: LayerSpec, weights: Weights, index: int, slot: int
     ) -> None:
         self._layer, self._slot = layer, slot
         self._heads = model.config.num_attention_heads

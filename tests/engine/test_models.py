@@ -3,9 +3,9 @@ import random
 import pytest
 import torch
 
-from agent_runtime.engine import attention
-from agent_runtime.engine.loading import load_network
-from agent_runtime.engine.pages import Page, Segment, Sequence
+from agent_runtime.engine.kv_cache.pages import Page, Segment, Sequence
+from agent_runtime.engine.layers import attention
+from agent_runtime.engine.model_loader import load_checkpoint
 from agent_runtime.errors import ModelError
 from tests.engine.support import PAGE, VOCABULARY, network_of, runner_of, stock_logits
 from tests.real_parts import random_model
@@ -97,10 +97,10 @@ def test_a_model_that_cannot_be_rolled_back_is_refused_by_name(tmp_path):
         tmp_path
     )
     with pytest.raises(ModelError, match="'lfm2'"):
-        load_network(tmp_path, list(range(40)), torch.device("cpu"), "auto")
+        load_checkpoint(tmp_path, list(range(40)), torch.device("cpu"), "auto")
 
 
 def test_another_architecture_loads_on_the_plain_path(tmp_path, caplog):
     random_model("gemma3_text", VOCABULARY).save_pretrained(tmp_path)
-    assert load_network(tmp_path, list(range(40)), torch.device("cpu"), "auto").divergence < 0.01
+    assert load_checkpoint(tmp_path, list(range(40)), torch.device("cpu"), "auto").divergence < 0.01
     assert "gemma3_text architecture takes the plain path" in caplog.text

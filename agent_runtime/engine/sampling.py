@@ -12,7 +12,7 @@ from agent_runtime.errors import ModelError
 ANY_TEXT = r"start: /(?s:.+)/"
 
 
-class Grammar:
+class GrammarMatcher:
     """A position in a Lark grammar."""
 
     def __init__(self, vocabulary: LLTokenizer, lark: str) -> None:
@@ -67,7 +67,7 @@ class Sampler:
     temperature: float
     random: np.random.Generator
 
-    def choose(self, logits: Tensor, grammar: Grammar) -> int:
+    def choose(self, logits: Tensor, grammar: GrammarMatcher) -> int:
         if self.temperature == 0:
             return grammar.likeliest(logits)
         allowed = grammar.masked(logits).double()

@@ -5,14 +5,15 @@ import sys
 import pytest
 import torch
 
-from agent_runtime.engine import kernels, loading
-from agent_runtime.engine.loading import load_network, pick_device
+from agent_runtime.engine import model_loader
+from agent_runtime.engine.layers import quantization
+from agent_runtime.engine.model_loader import load_checkpoint, pick_device
 from agent_runtime.errors import ConfigError, ModelError
 from tests.engine.support import VOCABULARY
 from tests.real_parts import random_model
 
 CPU, PROBE = torch.device("cpu"), list(range(40))
-ALL = dict.fromkeys(kernels.candidates(CPU, "int4") + kernels.candidates(CPU, "draft"))
+ALL = dict.fromkeys(quantization.candidates(CPU, "int4") + quantization.candidates(CPU, "draft"))
 WORKING = [kernel for kernel in ALL if kernel.works()]
 has_int8 = pytest.mark.skipif(not any(k.name == "int8" for k in WORKING), reason="needs VNNI")
 
@@ -24,7 +25,7 @@ def folder(tmp_path, llama):
 
 
 def kernel_for(folder, quantize="auto"):
-    return load_network(folder, PROBE, CPU, quantize).network.kernel.name
+    return load_checkpoint(folder, PROBE, CPU, quantize).model.kernel.name
 
 
 @pytest.mark.parametrize("kernel", WORKING, ids=lambda kernel: kernel.name)
@@ -47,7 +48,7 @@ def test_zeros_stay_zeros(kernel):
 @has_int8
 @pytest.mark.parametrize("bf16", [True, False])
 def test_a_draft_model_gets_its_own_kernel_with_or_without_bf16(folder, monkeypatch, bf16):
-    monkeypatch.setattr(kernels, "has_fast_bf16", lambda: bf16)
+    monkeypatch.setattr(quantization, "has_fast_bf16", lambda: bf16)
     assert kernel_for(folder, "draft") == "int8-draft"
 
 
@@ -61,9 +62,9 @@ def test_a_missing_kernel_gives_way_to_the_next(folder, monkeypatch, caplog):
 
 @has_int8
 def test_an_inaccurate_kernel_gives_way_to_the_next(folder, monkeypatch, caplog, home):
-    encode = kernels.Int8.encode
+    encode = quantization.Int8.encode
     monkeypatch.setattr(
-        kernels.Int8, "encode", lambda k, w: encode(k, -w if k.name == "int8" else w)
+        quantization.Int8, "encode", lambda k, w: encode(k, -w if k.name == "int8" else w)
     )
     assert kernel_for(folder) == "int8-narrow"
     assert "int8 kernel differs from the stock model" in caplog.text
@@ -73,10 +74,10 @@ def test_an_inaccurate_kernel_gives_way_to_the_next(folder, monkeypatch, caplog,
 @has_int8
 def test_a_cpu_without_vnni_gets_weights_that_cannot_overflow(folder):
     code = (
-        "import pathlib, sys, torch; from agent_runtime.engine.loading import load_network;"
-        "loaded = load_network(pathlib.Path(sys.argv[1]), [*range(40)], "
+        "import pathlib, sys, torch; from agent_runtime.engine.model_loader import load_checkpoint;"
+        "loaded = load_checkpoint(pathlib.Path(sys.argv[1]), [*range(40)], "
         "torch.device('cpu'), 'auto');"
-        "print(loaded.network.kernel.name)"
+        "print(loaded.model.kernel.name)"
     )
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     done = subprocess.run(
@@ -87,25 +88,27 @@ def test_a_cpu_without_vnni_gets_weights_that_cannot_overflow(folder):
 
 @pytest.mark.parametrize("quantize", ["auto", "int4"])
 def test_a_second_start_never_loads_the_stock_weights(folder, monkeypatch, quantize):
-    first = load_network(folder, PROBE, CPU, quantize)
-    if not first.network.kernel.quantised:
+    first = load_checkpoint(folder, PROBE, CPU, quantize)
+    if not first.model.kernel.quantised:
         pytest.skip("no quantised kernel works on this CPU")
-    monkeypatch.delattr(loading._Checkpoint, "_stock")
-    assert load_network(folder, PROBE, CPU, quantize).divergence == pytest.approx(first.divergence)
+    monkeypatch.delattr(model_loader._Checkpoint, "_stock")
+    assert load_checkpoint(folder, PROBE, CPU, quantize).divergence == pytest.approx(
+        first.divergence
+    )
 
 
 @has_int8
 @pytest.mark.parametrize("change", ["truncated", "overwritten", "new weights"])
 def test_stale_or_damaged_quantised_weights_are_made_again(folder, home, change):
-    first = load_network(folder, PROBE, CPU, "auto")
+    first = load_checkpoint(folder, PROBE, CPU, "auto")
     [file] = (home / "weights").iterdir()
     sound = file.read_bytes()
     if change == "new weights":
         random_model("llama", VOCABULARY, initializer_range=0.07).save_pretrained(folder)
     else:
         file.write_bytes(sound[:-50_000] + b"\x7f" * 50_000 * (change == "overwritten"))
-    second = load_network(folder, PROBE, CPU, "auto")
-    assert second.network.kernel.name == "int8"
+    second = load_checkpoint(folder, PROBE, CPU, "auto")
+    assert second.model.kernel.name == "int8"
     assert (
         (file.read_bytes() == sound)
         == (second.fingerprint == first.fingerprint)
@@ -128,6 +131,6 @@ def test_devices():
     with pytest.raises(ConfigError, match="'gpu'"):
         pick_device("gpu")
     with pytest.raises(ConfigError, match="CPU only"):
-        kernels.candidates(torch.device("cuda"), "int8")
-    assert kernels.candidates(torch.device("cuda"), "auto")[0].graphs
-    assert not kernels.candidates(torch.device("mps"), "auto")[0].graphs
+        quantization.candidates(torch.device("cuda"), "int8")
+    assert quantization.candidates(torch.device("cuda"), "auto")[0].graphs
+    assert not quantization.candidates(torch.device("mps"), "auto")[0].graphs

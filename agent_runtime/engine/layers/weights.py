@@ -11,14 +11,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from agent_runtime._utils.home import replacing
-from agent_runtime.engine.kernels import Kernel, Linear
+from agent_runtime.engine.layers.quantization import Linear, QuantMethod
 
 log = logging.getLogger("agent_runtime")
 
 
 @dataclass(frozen=True)
 class Weights:
-    kernel: Kernel
+    kernel: QuantMethod
     device: torch.device
     names: Collection[str]
     read: Callable[[str], Tensor]
@@ -35,7 +35,7 @@ class Weights:
         return lambda x: product(x).add_(bias)
 
 
-def encode(tensors: Iterable[tuple[str, Tensor]], kernel: Kernel) -> dict[str, Tensor]:
+def encode(tensors: Iterable[tuple[str, Tensor]], kernel: QuantMethod) -> dict[str, Tensor]:
     encoded: dict[str, Tensor] = {}
     for name, tensor in tensors:
         if name.endswith(".matrix"):
@@ -54,7 +54,9 @@ def store(encoded: dict[str, Tensor], file: Path, fingerprint: str) -> None:
         log.warning("Cannot keep the quantised weights, so the next start will be slow: %s", error)
 
 
-def stored(file: Path, fingerprint: str, kernel: Kernel, device: torch.device) -> Weights | None:
+def stored(
+    file: Path, fingerprint: str, kernel: QuantMethod, device: torch.device
+) -> Weights | None:
     """What `store` wrote, unless it is missing, damaged or from other weights."""
 
     def read(name: str) -> Tensor:

@@ -17,7 +17,7 @@ Part = Callable[[str], Tensor]
 _FEW_ROWS = 4
 
 
-class Kernel(Protocol):
+class QuantMethod(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -40,19 +40,19 @@ class Kernel(Protocol):
         """The product with an encoded weight. A `precise` one need not round to `dtype`."""
 
 
-def candidates(device: torch.device, quantize: str | None) -> list[Kernel]:
+def candidates(device: torch.device, quantize: str | None) -> list[QuantMethod]:
     """The kernels to try, best first. "draft" is "auto" for a draft model."""
-    half, full = Float("bf16", torch.bfloat16), Float("fp32", torch.float32)
+    half, full = Unquantized("bf16", torch.bfloat16), Unquantized("fp32", torch.float32)
     if device.type != "cpu":
         if quantize not in ("auto", "draft", None):
             raise ConfigError(f"{quantize} runs on the CPU only. Use device='cpu', or 'auto'.")
-        graphs = [Float("bf16-graphs", torch.bfloat16, graphs=True)] * (device.type == "cuda")
+        graphs = [Unquantized("bf16-graphs", torch.bfloat16, graphs=True)] * (device.type == "cuda")
         return [*graphs, half, full]
     if quantize is None:
         return [full]
-    plain: list[Kernel] = [half, full] if has_fast_bf16() else [full]
+    plain: list[QuantMethod] = [half, full] if has_fast_bf16() else [full]
     dtype = plain[0].dtype
-    int8: list[Kernel] = [Int8("int8", dtype, 127), Int8("int8-narrow", dtype, 63)]
+    int8: list[QuantMethod] = [Int8("int8", dtype, 127), Int8("int8-narrow", dtype, 63)]
     if quantize == "draft":
         int8.insert(0, DraftInt8("int8-draft", dtype, 127))
     return [Int4(dtype), *int8, *plain] if quantize == "int4" else [*int8, *plain]
@@ -64,7 +64,7 @@ def has_fast_bf16() -> bool:
 
 
 @dataclass(frozen=True)
-class Float:
+class Unquantized:
     name: str
     dtype: torch.dtype
     graphs: bool = False

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from agent_runtime.engine.architecture import Architecture
-from agent_runtime.engine.attention import Span
-from agent_runtime.engine.pages import Segment, Sequence, State
-from agent_runtime.engine.weights import Weights
+from agent_runtime.engine.kv_cache.pages import RecurrentState, Segment, Sequence
+from agent_runtime.engine.layers.attention import Span
+from agent_runtime.engine.layers.weights import Weights
+from agent_runtime.engine.models.architecture import Architecture
 
 _CHUNK = 64
 
@@ -42,7 +42,7 @@ def _delta_rule(
     return read, _Chunk(memory, keys, writes, log_decay)
 
 
-class GatedDelta:
+class GatedDeltaNet:
     def __init__(self, model: Architecture, weights: Weights, index: int) -> None:
         config = model.config
         self._key_heads, self._heads = config.linear_num_key_heads, config.linear_num_value_heads
@@ -97,7 +97,7 @@ class GatedDelta:
             reads.append(read)
             chunks.append(chunk)
 
-        def state_after(kept: int) -> State:
+        def state_after(kept: int) -> RecurrentState:
             index, offset = divmod(kept - 1, _CHUNK)
             state = history[kept : kept + reach].clone(), chunks[index].memory_after(offset + 1)
             return dict(zip(self._names, state, strict=True))

@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from agent_runtime.engine import scheduler
-from agent_runtime.engine.drafts import Drafter
-from agent_runtime.engine.requests import Forecast, Picture
-from agent_runtime.engine.spill import Spill
-from agent_runtime.engine.tower import Tower, find_tower
+from agent_runtime.engine.kv_cache.offload import KVOffload
+from agent_runtime.engine.models.qwen3_5_vision import VisionEncoder, find_vision_encoder
+from agent_runtime.engine.request import Continuation, ImageInput
+from agent_runtime.engine.speculative.proposer import DraftProposer
 from agent_runtime.errors import ModelError
 from tests.engine.support import VOCABULARY, collect, engine_of, record_choices, runner_of
 from tests.real_parts import random_model
@@ -26,7 +26,7 @@ ROPE = {"rope_theta": 100.0, "partial_rotary_factor": 0.5, "mrope_section": [3, 
 
 def picture(seed, rows=4, columns=7):
     patches = np.random.default_rng(seed).normal(size=(4 * rows * columns, 1536)).astype("float32")
-    return Picture(-(2**100) - seed, rows, columns, lambda: patches)
+    return ImageInput(-(2**100) - seed, rows, columns, lambda: patches)
 
 
 WIDE, TWIN, TALL = picture(1), picture(2), picture(3, 9, 2)
@@ -42,7 +42,7 @@ class Seeing:
 
     def engine(self, **options):
         engine = engine_of(self.text, **options)
-        engine.tower = find_tower(self.folder, engine.runner.network)
+        engine.vision_encoder = find_vision_encoder(self.folder, engine.runner.model)
         return engine
 
     @torch.inference_mode()
@@ -64,9 +64,9 @@ def seeing(tmp_path_factory):
 
 
 async def ask(engine, pieces, count=6, **more):
-    prompt = [t for p in pieces for t in ([p.token] * p.size if isinstance(p, Picture) else p)]
-    pictures = tuple(p for p in pieces if isinstance(p, Picture))
-    return prompt, pictures, await collect(engine, prompt, count, pictures=pictures, **more)
+    prompt = [t for p in pieces for t in ([p.token] * p.size if isinstance(p, ImageInput) else p)]
+    pictures = tuple(p for p in pieces if isinstance(p, ImageInput))
+    return prompt, pictures, await collect(engine, prompt, count, images=pictures, **more)
 
 
 @pytest.fixture
@@ -91,14 +91,14 @@ def check(seeing, monkeypatch):
 
 @pytest.fixture
 def tower_runs(monkeypatch):
-    runs, run = [], Tower._run
-    monkeypatch.setattr(Tower, "_run", lambda tower, p: runs.append(p) or run(tower, p))
+    runs, run = [], VisionEncoder._run
+    monkeypatch.setattr(VisionEncoder, "_run", lambda tower, p: runs.append(p) or run(tower, p))
     return runs
 
 
 @pytest.mark.parametrize("rows", [11, 384])
 def test_packed_prompts_in_chunks_that_cut_their_pictures(seeing, check, monkeypatch, rows):
-    monkeypatch.setattr(scheduler, "MAX_ROWS", rows)
+    monkeypatch.setattr(scheduler, "MAX_BATCH_TOKENS", rows)
     check(
         seeing.engine(),
         [b"See ", WIDE, b" and ", TALL, b"!", WIDE, b" now"],
@@ -109,7 +109,7 @@ def test_packed_prompts_in_chunks_that_cut_their_pictures(seeing, check, monkeyp
 
 def test_drafts_after_a_picture_are_kept_or_rolled_back(seeing, check, monkeypatch):
     verdicts = []
-    monkeypatch.setattr(Drafter, "note", lambda _, step, right: verdicts.append(right))
+    monkeypatch.setattr(DraftProposer, "note", lambda _, step, right: verdicts.append(right))
     engine = seeing.engine(draft_models=dict.fromkeys(("code", "prose"), runner_of(seeing.text)))
     monkeypatch.setattr(engine.runner.costs, "observe", lambda *_: None)
     engine.runner.costs.fixed, engine.runner.costs.per_row = 0.1, 1e-4
@@ -118,9 +118,9 @@ def test_drafts_after_a_picture_are_kept_or_rolled_back(seeing, check, monkeypat
 
     def forecast(text):
         wrong = b"b" if right[len(text) :].startswith(b"a") else b"a"
-        return [Forecast(wrong if len(text) % 5 == 4 else right[len(text) :], "test", 0.99)]
+        return [Continuation(wrong if len(text) % 5 == 4 else right[len(text) :], "test", 0.99)]
 
-    check(engine, pieces, count=16, forecast=forecast)
+    check(engine, pieces, count=16, continuations=forecast)
     assert set(verdicts) == {True, False}
     check(engine, pieces, count=4)  # With only the draft model, which reads no picture.
 
@@ -143,14 +143,14 @@ def test_a_sequence_resumes_in_the_middle_of_a_picture(seeing, check):
 
 @pytest.mark.parametrize("tier", ["ram", "disk", "pin"])
 def test_pictures_come_back_from_each_tier_without_the_tower(seeing, check, tower_runs, tier):
-    spill = Spill((tier == "ram") << 30, (tier == "disk") << 30, exact=True)
+    spill = KVOffload((tier == "ram") << 30, (tier == "disk") << 30, exact=True)
     engine, start = seeing.engine(pages=12, spill=spill), [b"See ", WIDE, b"+", TALL, b"." * 20]
     asyncio.run(ask(engine, start, 1, pin_seconds=60 if tier == "pin" else None))
     for byte in range(3):
         asyncio.run(ask(engine, [[byte] * 90], 1))
     assert tier == "pin" or getattr(spill, tier)
     engine = seeing.engine() if tier == "pin" else engine
-    engine.tower = find_tower(seeing.folder, engine.runner.network)
+    engine.vision_encoder = find_vision_encoder(seeing.folder, engine.runner.model)
     assert check(engine, [*start, b"?"])[0].cached_tokens == 71 and len(tower_runs) == 2
     assert check(engine, [b"See ", TWIN, *start[2:], b"?"])[0].cached_tokens <= 4
 
@@ -178,9 +178,9 @@ def test_a_damaged_tower_fails_only_requests_with_pictures(seeing, check, tmp_pa
     save_file(weights, tmp_path / "model.safetensors")
     seeing.stock.config.save_pretrained(tmp_path)
     engine = seeing.engine()
-    engine.tower = find_tower(tmp_path, engine.runner.network)
+    engine.vision_encoder = find_vision_encoder(tmp_path, engine.runner.model)
     with pytest.raises(ModelError, match=r"vision tower.*pos_embed"):
         asyncio.run(ask(engine, [b"See ", WIDE, b"."]))
     check(engine, [b"See this."])
     seeing.text.save_pretrained(tmp_path)
-    assert find_tower(tmp_path, engine.runner.network) is None
+    assert find_vision_encoder(tmp_path, engine.runner.model) is None

@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from agent_runtime.engine.network import Network
-from agent_runtime.engine.requests import Picture
+from agent_runtime.engine.models.transformer import Transformer
+from agent_runtime.engine.request import ImageInput
 from agent_runtime.errors import ModelError, cause_of
 
 log = logging.getLogger("agent_runtime")
@@ -21,17 +21,17 @@ _PREFIX = "model.visual."
 _KEPT_TOKENS = 16384
 
 
-class Tower:
+class VisionEncoder:
     """transformers' own module. Its weights are read when the first picture comes."""
 
-    def __init__(self, folder: Path, config: Any, network: Network) -> None:
+    def __init__(self, folder: Path, config: Any, network: Transformer) -> None:
         self.folder, self._config = folder, config
         self._dtype, self._device = network.kernel.dtype, network.device
         self._lock = threading.Lock()
         self._recent: dict[int, Tensor] = {}
 
     @torch.inference_mode()
-    def embed(self, picture: Picture) -> Tensor:
+    def embed(self, picture: ImageInput) -> Tensor:
         with self._lock:
             found = self._recent.pop(picture.token, None)
             self._recent[picture.token] = found = self._run(picture) if found is None else found
@@ -39,7 +39,7 @@ class Tower:
                 del self._recent[next(iter(self._recent))]
             return found
 
-    def _run(self, picture: Picture) -> Tensor:
+    def _run(self, picture: ImageInput) -> Tensor:
         merge = self._config.spatial_merge_size
         grid = torch.tensor([[1, picture.rows * merge, picture.columns * merge]])
         patches = torch.from_numpy(picture.patches()).to(self._device, self._dtype)
@@ -70,14 +70,18 @@ class Tower:
         return module.to(self._device).eval()
 
 
-def find_tower(folder: Path, network: Network) -> Tower | None:
+def find_vision_encoder(folder: Path, network: Transformer) -> VisionEncoder | None:
     """None for a model of text alone."""
     from transformers import AutoConfig
 
     if not network.multimodal or not any(_weight_names(folder).values()):
         return None
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    return Tower(folder, config.vision_config, network) if config.model_type == "qwen3_5" else None
+    return (
+        VisionEncoder(folder, config.vision_config, network)
+        if config.model_type == "qwen3_5"
+        else None
+    )
 
 
 def _weight_names(folder: Path) -> dict[Path, list[str]]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from llguidance import LLTokenizer
 
-from agent_runtime.engine.draft_model import DraftModel
-from agent_runtime.engine.grammar import Grammar
-from agent_runtime.engine.lookup import look_up
-from agent_runtime.engine.odds import Guess, Odds
-from agent_runtime.engine.requests import Forecast, Request, text_of
-from agent_runtime.engine.runner import Runner
+from agent_runtime.engine.model_runner import ModelRunner
+from agent_runtime.engine.request import Continuation, EngineRequest, text_tokens
+from agent_runtime.engine.sampling import GrammarMatcher
+from agent_runtime.engine.speculative.acceptance import AcceptanceStats, DraftToken
+from agent_runtime.engine.speculative.draft_model import DraftModelProposer
+from agent_runtime.engine.speculative.ngram import ngram_lookup
 
 # A right guess saves this share of a pass: less than all, as the next pass could have drafted too.
 _SAVING = 0.7
@@ -21,36 +21,42 @@ _MODEL_WORTH = 0.7
 
 
 @dataclass(frozen=True)
-class Step:
-    guess: Guess
+class DraftStep:
+    guess: DraftToken
     tokens: list[int]
     """The guess, then what it forces."""
 
 
 @dataclass(frozen=True)
-class Allowance:
+class DraftBudget:
     rows: int
     pass_seconds: float
     """This request's share of a pass's fixed cost."""
     row_seconds: float
 
 
-class Drafter:
+class DraftProposer:
     def __init__(
-        self, request: Request, vocabulary: LLTokenizer, odds: Odds, models: Mapping[str, Runner]
+        self,
+        request: EngineRequest,
+        vocabulary: LLTokenizer,
+        odds: AcceptanceStats,
+        models: Mapping[str, ModelRunner],
     ) -> None:
         # Guesses come from the text alone.
-        self._prompt = text_of(request.prompt) if request.pictures else request.prompt
+        self._prompt = text_tokens(request.prompt) if request.images else request.prompt
         self._vocabulary = vocabulary
         self._odds, self._runners = odds, models
         self._context = vocabulary.decode_bytes(self._prompt)
-        self._forecast = request.forecast
-        self._models: dict[int, DraftModel] = {}
+        self._forecast = request.continuations
+        self._models: dict[int, DraftModelProposer] = {}
         self._ends = vocabulary.eos_tokens
 
-    def propose(self, output: list[int], grammar: Grammar, allowance: Allowance) -> list[Step]:
+    def propose(
+        self, output: list[int], grammar: GrammarMatcher, allowance: DraftBudget
+    ) -> list[DraftStep]:
         """Go on guessing while the expected saving exceeds the expected waste."""
-        steps: list[Step] = []
+        steps: list[DraftStep] = []
         drafted: list[int] = []
         reach, taken = 1.0, 0
         while len(drafted) < allowance.rows and not grammar.finished:
@@ -66,14 +72,14 @@ class Drafter:
                 break  # The last row tells whether the guess is right, with no need to feed it.
             if chance * saving <= (1 - reach) * len(tokens) * allowance.row_seconds:
                 break
-            steps.append(Step(guess, tokens))
+            steps.append(DraftStep(guess, tokens))
             drafted += tokens
         grammar.undo(taken)
         for model in self._models.values():
             model.forget_drafts()
         return steps
 
-    def note(self, step: Step, was_right: bool) -> None:
+    def note(self, step: DraftStep, was_right: bool) -> None:
         self._odds.note(step.guess.kind, was_right)
 
     def close(self) -> None:
@@ -81,11 +87,13 @@ class Drafter:
             model.close()
 
     def _guess(
-        self, output: list[int], drafted: list[int], grammar: Grammar, saving: float
-    ) -> Guess | None:
+        self, output: list[int], drafted: list[int], grammar: GrammarMatcher, saving: float
+    ) -> DraftToken | None:
         text = self._vocabulary.decode_bytes(output + drafted)
         guesses = list(self._first_tokens(self._forecast(text), grammar)) if self._forecast else []
-        guesses += self._first_tokens(look_up(self._context, text, rivalled=bool(guesses)), grammar)
+        guesses += self._first_tokens(
+            ngram_lookup(self._context, text, rivalled=bool(guesses)), grammar
+        )
         found = max(guesses, key=self._chance, default=None)
         chance = self._chance(found) if found else 0.0
         if chance >= _SURE or not self._runners:
@@ -93,26 +101,28 @@ class Drafter:
         fenced = text.count(b"```") % 2
         runner = self._runners.get("code" if fenced or not grammar.may_end else "prose")
         position = len(self._prompt) + len(output) + len(drafted)
-        if not runner or position >= runner.network.context_limit:
+        if not runner or position >= runner.model.context_limit:
             return found
         if id(runner) not in self._models:
-            self._models[id(runner)] = DraftModel(runner, self._prompt)
+            self._models[id(runner)] = DraftModelProposer(runner, self._prompt)
         worth = saving * _MODEL_WORTH
         guess = self._models[id(runner)].guess(output, drafted, grammar, worth)
         return found if not guess or chance > self._chance(guess) else guess
 
-    def _first_tokens(self, forecasts: Iterable[Forecast], grammar: Grammar) -> Iterator[Guess]:
+    def _first_tokens(
+        self, forecasts: Iterable[Continuation], grammar: GrammarMatcher
+    ) -> Iterator[DraftToken]:
         """Forecasts that start with the same token add their chances."""
         chances: dict[tuple[int, Hashable], float] = {}
-        for forecast in forecasts:
-            for token in self._vocabulary.tokenize_bytes(forecast.text[:32], parse_special=True)[
-                :1
-            ]:
-                key = token, forecast.kind
-                chances[key] = chances.get(key, 0.0) + forecast.chance
+        for continuations in forecasts:
+            for token in self._vocabulary.tokenize_bytes(
+                continuations.text[:32], parse_special=True
+            )[:1]:
+                key = token, continuations.kind
+                chances[key] = chances.get(key, 0.0) + continuations.chance
         for (token, kind), chance in chances.items():
             if grammar.allows(token):
-                yield Guess(token, (kind, int(chance * 5)), 0.95 * chance)
+                yield DraftToken(token, (kind, int(chance * 5)), 0.95 * chance)
 
-    def _chance(self, guess: Guess) -> float:
+    def _chance(self, guess: DraftToken) -> float:
         return self._odds.of(guess.kind, guess.prior)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Continuation:
     """Text that may come next. The engine corrects `chance` by how each `kind` has fared."""
 
     text: bytes
@@ -15,7 +15,7 @@ class Forecast:
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageInput:
     """An image, which a prompt holds as `size` copies of `token`."""
 
     token: int
@@ -37,18 +37,18 @@ def common_prefix(first: list[int], second: list[int]) -> int:
     return next(i for i in range(shorter) if first[i] != second[i])
 
 
-def text_of(tokens: list[int]) -> list[int]:
+def text_tokens(tokens: list[int]) -> list[int]:
     """Those that are in the vocabulary."""
     return [token for token in tokens if token >= 0]
 
 
 @dataclass(frozen=True)
-class Request:
+class EngineRequest:
     prompt: list[int]
     max_tokens: int
     grammar: str
     """In llguidance's Lark syntax."""
-    forecast: Callable[[bytes], Iterable[Forecast]] | None = None
+    continuations: Callable[[bytes], Iterable[Continuation]] | None = None
     """Given the output so far, the ways in which it may go on. They exclude one another."""
     bias: Callable[[list[int]], Mapping[int, float]] | None = None
     """Given the output so far, what to add to the logits of the next token."""
@@ -57,7 +57,7 @@ class Request:
     interactive: bool = True
     pin_seconds: float | None = None
     """Keep the prompt on disk for this long, and generate nothing."""
-    pictures: tuple[Picture, ...] = ()
+    images: tuple[ImageInput, ...] = ()
     """In the order of the prompt."""
 
 
@@ -82,4 +82,4 @@ class Finished:
     passes: int
 
 
-Update = Prefilled | Decoded | Finished
+EngineOutput = Prefilled | Decoded | Finished

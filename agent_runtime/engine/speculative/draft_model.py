@@ -2,30 +2,30 @@
 
 from torch import Tensor
 
-from agent_runtime.engine.grammar import Grammar
-from agent_runtime.engine.odds import Guess
-from agent_runtime.engine.pages import Segment, State
-from agent_runtime.engine.runner import MAX_ROWS, Runner
+from agent_runtime.engine.kv_cache.pages import RecurrentState, Segment
+from agent_runtime.engine.model_runner import MAX_BATCH_TOKENS, ModelRunner
+from agent_runtime.engine.sampling import GrammarMatcher
+from agent_runtime.engine.speculative.acceptance import DraftToken
 
 # Only a pass corrects the estimate of a pass's cost, so one that is too high must fade.
 _FADE = 0.995
 
 
-class DraftModel:
+class DraftModelProposer:
     """One request's place in a draft model."""
 
-    def __init__(self, runner: Runner, prompt: list[int]) -> None:
+    def __init__(self, runner: ModelRunner, prompt: list[int]) -> None:
         self.runner, self._prompt = runner, prompt
         self._sequence = runner.cache.open(runner.cache.match(prompt))
         self._sequence.marks.clear()
         runner.cache.settle(self._sequence)
-        self._verified: tuple[int, State] | None = None
+        self._verified: tuple[int, RecurrentState] | None = None
         self._behind = False
         self._missed = 0.0
 
     def guess(
-        self, output: list[int], drafted: list[int], grammar: Grammar, worth: float
-    ) -> Guess | None:
+        self, output: list[int], drafted: list[int], grammar: GrammarMatcher, worth: float
+    ) -> DraftToken | None:
         """None if it would cost more than `worth` seconds, or while the model catches up."""
         costs, verified = self.runner.costs, self._prompt + output
         if worth <= costs.fixed:
@@ -38,14 +38,16 @@ class DraftModel:
         self._missed += worth - costs.fixed
         if self._behind or self._missed < len(unread) * costs.per_row:
             return None
-        if len(unread) - len(drafted) > MAX_ROWS:  # A chunk a pass, so that no stream stalls.
-            self._read(unread[:MAX_ROWS], len(verified))
+        if (
+            len(unread) - len(drafted) > MAX_BATCH_TOKENS
+        ):  # A chunk a pass, so that no stream stalls.
+            self._read(unread[:MAX_BATCH_TOKENS], len(verified))
             self._behind = True
             return None
         logits = self._read(unread, len(verified))
         token = grammar.likeliest(logits)
         confidence = float(logits.softmax(0)[token])
-        return Guess(token, (id(self.runner), int(confidence * 8)), confidence)
+        return DraftToken(token, (id(self.runner), int(confidence * 8)), confidence)
 
     def forget_drafts(self) -> None:
         self._behind = False

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from agent_runtime.engine.kernels import Kernel
-from agent_runtime.engine.pages import PageShape, Segment, State
+from agent_runtime.engine.kv_cache.pages import PageShape, RecurrentState, Segment
+from agent_runtime.engine.layers.quantization import QuantMethod
 
 
-class StockNetwork:
+class HFFallbackModel:
     """A sequence's keys and values are its state, so a prefix resumes only at a snapshot."""
 
     recurrent = True
     attention_parity = 4096
 
-    def __init__(self, model: Any, kernel: Kernel, device: torch.device) -> None:
+    def __init__(self, model: Any, kernel: QuantMethod, device: torch.device) -> None:
         config = model.config.get_text_config()
         self._model, self.kernel, self.device = model.to(device), kernel, device
         self.context_limit: int = config.max_position_embeddings
@@ -43,7 +43,7 @@ class StockNetwork:
         return logits[0, : len(segment.wanted)].float()
 
 
-def _state(cache: Any, start: int, kept: int) -> State:
+def _state(cache: Any, start: int, kept: int) -> RecurrentState:
     return {
         f"{index}.{name}": getattr(layer, name)[:, :, : start + kept]
         for index, layer in enumerate(cache.layers)

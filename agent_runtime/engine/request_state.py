@@ -8,23 +8,23 @@ from typing import Literal
 
 from torch import Tensor
 
-from agent_runtime.engine.drafts import Allowance, Drafter, Step
-from agent_runtime.engine.grammar import Grammar, Sampler
-from agent_runtime.engine.pages import Segment, Sequence
+from agent_runtime.engine.kv_cache.pages import Segment, Sequence
+from agent_runtime.engine.multimodal import MultimodalState
 from agent_runtime.engine.repetition import MIN_TOKENS, MIN_TOKENS_OF_TEXT, loop_end
-from agent_runtime.engine.requests import Decoded, Prefilled, Request, Update
-from agent_runtime.engine.sight import Sight
+from agent_runtime.engine.request import Decoded, EngineOutput, EngineRequest, Prefilled
+from agent_runtime.engine.sampling import GrammarMatcher, Sampler
+from agent_runtime.engine.speculative.proposer import DraftBudget, DraftProposer, DraftStep
 
 
 @dataclass(eq=False)
-class Job:
-    request: Request
-    grammar: Grammar
+class RequestState:
+    request: EngineRequest
+    grammar: GrammarMatcher
     sampler: Sampler
-    drafter: Drafter | None
+    drafter: DraftProposer | None
     end_tokens: list[int]
-    emit: Callable[[Update | Exception], None]
-    sight: Sight | None = None
+    emit: Callable[[EngineOutput | Exception], None]
+    sight: MultimodalState | None = None
     arrived: float = field(default_factory=time.monotonic)
     cancelled: bool = False
     output: list[int] = field(default_factory=list)
@@ -32,7 +32,7 @@ class Job:
     cached: int = 0
     passes: int = 0
     sequence: Sequence = field(init=False)
-    _draft: list[Step] = field(default_factory=list)
+    _draft: list[DraftStep] = field(default_factory=list)
     _looped: bool = False
 
     @property
@@ -63,7 +63,7 @@ class Job:
         if self.drafter:
             self.drafter.close()
 
-    def plan(self, rows: int, allowance: Allowance) -> Segment:
+    def plan(self, rows: int, allowance: DraftBudget) -> Segment:
         """Up to `rows` unread tokens. If that is all of them, a draft follows."""
         if self.sight is None:
             return self._plan(rows, allowance)
@@ -71,7 +71,7 @@ class Job:
         segment = self._plan(self.sight.readable(start, rows), allowance)
         return replace(segment, seen=self.sight.seen(start, len(segment.tokens)))
 
-    def _plan(self, rows: int, allowance: Allowance) -> Segment:
+    def _plan(self, rows: int, allowance: DraftBudget) -> Segment:
         prompt, start = self.request.prompt, self.sequence.length
         tokens = (prompt[start : start + rows] + self.output[max(0, start - len(prompt)) :])[:rows]
         self._draft = []

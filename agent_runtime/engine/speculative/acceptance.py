@@ -8,13 +8,13 @@ _MEMORY = 0.99
 
 
 @dataclass(frozen=True)
-class Guess:
+class DraftToken:
     token: int
     kind: Hashable
     prior: float
 
 
-class Odds:
+class AcceptanceStats:
     def __init__(self) -> None:
         self._counts: dict[Hashable, tuple[float, float]] = {}
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import torch
 
-from agent_runtime.engine.pages import Page, PageShape, Sequence
-from agent_runtime.engine.pins import Pin, PinnedPage
-from agent_runtime.engine.requests import common_prefix
-from agent_runtime.engine.spill import Spill, unpack
+from agent_runtime.engine.kv_cache.offload import KVOffload, unpack
+from agent_runtime.engine.kv_cache.pages import Page, PageShape, Sequence
+from agent_runtime.engine.kv_cache.pins import Pin, PinnedPage
+from agent_runtime.engine.request import common_prefix
 
 # Shorter sequences are about as quick to compute again as to pack and fetch.
 _SPILL_FROM_PAGES = 4
@@ -19,7 +19,7 @@ _FETCH_TOKENS = 16
 
 
 @dataclass(frozen=True)
-class Match:
+class PrefixMatch:
     """Where a prompt can resume. It holds only until the cache next changes."""
 
     prompt: list[int]
@@ -30,11 +30,11 @@ class Match:
     """The most tokens that the prompt shares with any known sequence."""
 
 
-class PageCache:
+class KVCacheManager:
     """Full pages are shared. A partial one is taken over if idle, and copied otherwise."""
 
     def __init__(
-        self, shape: PageShape, budget: int, spill: Spill, *, recurrent: bool, reuse: bool
+        self, shape: PageShape, budget: int, spill: KVOffload, *, recurrent: bool, reuse: bool
     ) -> None:
         self._shape, self._budget, self._spill = shape, budget, spill
         self._recurrent, self._reuse = recurrent, reuse
@@ -46,7 +46,7 @@ class PageCache:
     def resident_bytes(self) -> int:
         return self._bytes(self._resident)
 
-    def match(self, prompt: list[int]) -> Match:
+    def match(self, prompt: list[int]) -> PrefixMatch:
         """As much of `prompt` as is cached, short of its last token."""
         for page, pin in list(self._pinned.items()):
             if pin.expires <= time.time():
@@ -54,7 +54,7 @@ class PageCache:
                 self._drop(page)
         return self._match(prompt)
 
-    def has_room(self, match: Match, others: list[tuple[Sequence, list[int]]]) -> bool:
+    def has_room(self, match: PrefixMatch, others: list[tuple[Sequence, list[int]]]) -> bool:
         """Whether a prompt fits beside other sequences, once those have read their own prompts."""
         held = {page for sequence, _ in others for page in sequence.pages}
         owed = sum(max(0, self._pages_for(own) - len(sequence.pages)) for sequence, own in others)
@@ -65,7 +65,7 @@ class PageCache:
         """With room for a turn of the usual length. A longer one may pass the budget."""
         return -(-(len(prompt) + min(self._shape.tokens, 128)) // self._shape.tokens)
 
-    def open(self, match: Match, marks: Iterable[int] = ()) -> Sequence:
+    def open(self, match: PrefixMatch, marks: Iterable[int] = ()) -> Sequence:
         """A sequence that has read what was matched."""
         # Where this sequence leaves a known one, others are likely to leave it too.
         marks = {*marks, match.seen, len(match.prompt)}
@@ -133,7 +133,7 @@ class PageCache:
         if fetch:
             self._fetch(pages[: max(0, self._budget - self.resident_bytes) // self._shape.bytes])
 
-    def _match(self, tokens: list[int]) -> Match:
+    def _match(self, tokens: list[int]) -> PrefixMatch:
         size, wanted = self._shape.tokens, tokens[:-1] if self._reuse else []
         best, best_length, best_worth, seen = self._root, 0, 0, 0
         frontier = [(self._root, 0, 0)]
@@ -155,7 +155,7 @@ class PageCache:
         while best.parent is not None:
             path.append(best)
             best = best.parent
-        return Match(tokens, path[::-1], best_length, seen)
+        return PrefixMatch(tokens, path[::-1], best_length, seen)
 
     def _new_page(self, parent: Page | None) -> Page:
         page = Page(parent or self._root, users=1)

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_runtime._utils.home import replacing, state_dir
-from agent_runtime.engine.pages import Sequence
-from agent_runtime.engine.spill import pack
+from agent_runtime.engine.kv_cache.offload import pack
+from agent_runtime.engine.kv_cache.pages import Sequence
 from agent_runtime.errors import ModelError
 
 MAX_BYTES = 8 << 30

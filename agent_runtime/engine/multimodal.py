@@ -7,21 +7,21 @@ from concurrent.futures import Future
 import torch
 from torch import Tensor
 
-from agent_runtime.engine.pages import Seen
-from agent_runtime.engine.requests import Picture, Request
-from agent_runtime.engine.tower import Tower
+from agent_runtime.engine.kv_cache.pages import MultimodalInputs
+from agent_runtime.engine.models.qwen3_5_vision import VisionEncoder
+from agent_runtime.engine.request import EngineRequest, ImageInput
 
 THREAD = "agent-runtime-tower"
 
 
-class Sight:
+class MultimodalState:
     """The tower works on a thread of its own, so that other requests go on decoding."""
 
-    def __init__(self, request: Request, tower: Tower) -> None:
+    def __init__(self, request: EngineRequest, tower: VisionEncoder) -> None:
         self._tower, self._length = tower, len(request.prompt)
         self._placed = list(_place(request))
         self._positions = _positions(self._placed, self._length)
-        self._unread: list[tuple[int, Picture, Future[Tensor]]] = []
+        self._unread: list[tuple[int, ImageInput, Future[Tensor]]] = []
 
     def start(self, cached: int) -> None:
         """Begin to embed the pictures that the first `cached` tokens do not hold whole."""
@@ -40,18 +40,18 @@ class Sight:
         waiting = (at for at, _, embeddings in self._unread if not embeddings.done())
         return max(0, min(rows, next(waiting, start + rows) - start))
 
-    def seen(self, start: int, count: int) -> Seen:
+    def seen(self, start: int, count: int) -> MultimodalInputs:
         """For `count` readable tokens from `start`. Earlier pictures are let go."""
         self._unread = [(at, p, rows) for at, p, rows in self._unread if at + p.size > start]
         end = start + count
         indices = torch.arange(start, end)
         within = indices.clamp(max=self._length)
-        return Seen(
+        return MultimodalInputs(
             self._positions[within] + (indices - within)[:, None],
             [e.result()[max(0, start - at) : end - at] for at, _, e in self._unread if at < end],
         )
 
-    def _embed(self, wanted: list[tuple[int, Picture, Future[Tensor]]]) -> None:
+    def _embed(self, wanted: list[tuple[int, ImageInput, Future[Tensor]]]) -> None:
         while wanted:
             _, picture, embeddings = wanted.pop(0)
             if embeddings.set_running_or_notify_cancel():
@@ -61,15 +61,15 @@ class Sight:
                     embeddings.set_exception(error)
 
 
-def _place(request: Request) -> Iterator[tuple[int, Picture]]:
+def _place(request: EngineRequest) -> Iterator[tuple[int, ImageInput]]:
     at = 0
-    for picture in request.pictures:
+    for picture in request.images:
         at = request.prompt.index(picture.token, at)
         yield at, picture
         at += picture.size
 
 
-def _positions(placed: list[tuple[int, Picture]], length: int) -> Tensor:
+def _positions(placed: list[tuple[int, ImageInput]], length: int) -> Tensor:
     """Time, row and column, for each token of the prompt and for the one after it.
 
     Text counts up on all three. A picture is a grid at one time, and uses up only its longer side.

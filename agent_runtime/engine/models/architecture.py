@@ -13,7 +13,7 @@ _STATIC_ROPE = ("default", "linear", "llama3", "yarn")
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSpec:
     recurrent: bool
     window: int | None
     rotary: bool
@@ -47,7 +47,7 @@ class Architecture:
         return bool(self.config.model_type == "qwen3_5_text")
 
     @property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[LayerSpec]:
         config, count = self.config, self.config.num_hidden_layers
         window = getattr(config, "sliding_window", None) if config.model_type != "llama" else None
         if config.model_type == "smollm3" and not config.use_sliding_window:
@@ -55,7 +55,7 @@ class Architecture:
         kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * count
         rotary = getattr(config, "no_rope_layers", None) or [True] * count
         return [
-            Layer(
+            LayerSpec(
                 kind == "linear_attention", window if kind == "sliding_attention" else None, bool(r)
             )
             for kind, r in zip(kinds, rotary, strict=False)

@@ -10,7 +10,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-State = dict[str, Tensor]
+RecurrentState = dict[str, Tensor]
 """The recurrent layers' state after some token. Its tensors are never changed in place."""
 
 
@@ -39,7 +39,7 @@ class PageShape:
         return torch.frombuffer(memory, dtype=self.dtype).view(shape)
 
 
-class Copy(Protocol):
+class PackedPage(Protocol):
     """A page's content, packed, in a slower tier."""
 
     def read(self) -> bytes: ...
@@ -53,9 +53,9 @@ class Page:
     tokens: list[int] = field(default_factory=list)
     children: list["Page"] = field(default_factory=list)
     kv: Tensor | None = None
-    states: dict[int, State] = field(default_factory=dict)
+    states: dict[int, RecurrentState] = field(default_factory=dict)
     """Snapshots, by the number of this page's tokens that they have read."""
-    copy: Copy | None = None
+    copy: PackedPage | None = None
     loading: Future[None] | None = None
     users: int = 0
     worth_spilling: bool = False
@@ -72,17 +72,17 @@ class Sequence:
     page_size: int
     pages: list[Page] = field(default_factory=list)
     length: int = 0
-    state: State = field(default_factory=dict)
+    state: RecurrentState = field(default_factory=dict)
     marks: set[int] = field(default_factory=set)
     """Lengths at which a later sequence is likely to resume, and so needs a snapshot."""
-    pending: list[Callable[[int], State]] = field(default_factory=list)
+    pending: list[Callable[[int], RecurrentState]] = field(default_factory=list)
     """From the last pass: each recurrent layer's state after a number of that pass's tokens."""
 
     @property
     def fetching(self) -> bool:
         return any(page.fetching for page in self.pages)
 
-    def state_after(self, count: int) -> State:
+    def state_after(self, count: int) -> RecurrentState:
         """After that many tokens of the last pass."""
         return {name: value for layer in self.pending for name, value in layer(count).items()}
 
@@ -99,7 +99,7 @@ class Sequence:
                     self.snapshot(stop)
         self.pending = []
 
-    def rewind(self, length: int, state: State) -> None:
+    def rewind(self, length: int, state: RecurrentState) -> None:
         """Go back to an earlier `length` and its `state`. No other sequence may have seen more."""
         for index in range(length // self.page_size, len(self.pages)):
             del self.pages[index].tokens[max(0, length - index * self.page_size) :]
@@ -119,7 +119,7 @@ MAX_SNAPSHOTS = 4
 
 
 @dataclass(frozen=True)
-class Seen:
+class MultimodalInputs:
     """What a segment needs besides its tokens, once its sequence has pictures."""
 
     positions: Tensor
@@ -136,4 +136,4 @@ class Segment:
     tokens: list[int]
     wanted: list[int]
     """The positions in `tokens` whose logits are needed."""
-    seen: Seen | None = None
+    seen: MultimodalInputs | None = None

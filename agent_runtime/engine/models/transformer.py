@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from agent_runtime.engine.architecture import Architecture
-from agent_runtime.engine.attention import Attention, spans
-from agent_runtime.engine.graphs import Recorder, replayed
-from agent_runtime.engine.pages import PageShape, Segment
-from agent_runtime.engine.recurrent import GatedDelta
-from agent_runtime.engine.weights import Weights
+from agent_runtime.engine.kv_cache.pages import PageShape, Segment
+from agent_runtime.engine.layers.attention import Attention, spans
+from agent_runtime.engine.layers.cuda_graphs import Recorder, replayed
+from agent_runtime.engine.layers.gated_delta_net import GatedDeltaNet
+from agent_runtime.engine.layers.weights import Weights
+from agent_runtime.engine.models.architecture import Architecture
 
 
 class _Norm:
@@ -32,7 +32,7 @@ class _Block:
         layer = model.layers[index]
         slot = sum(not earlier.recurrent for earlier in model.layers[:index])
         mixer = (
-            GatedDelta(model, weights, index)
+            GatedDeltaNet(model, weights, index)
             if layer.recurrent
             else Attention(model, layer, weights, index, slot)
         )
@@ -53,7 +53,7 @@ class _Block:
         self.leave: Callable[..., Tensor] = replayed(leave, record) if record else leave
 
 
-class Network:
+class Transformer:
     def __init__(
         self, model: Architecture, weights: Weights, record: Recorder | None = None
     ) -> None:

@@ -1,0 +1,1 @@
+"""The paged KV cache: prefix sharing, offloading to RAM and disk, and pins."""

@@ -1,0 +1,1 @@
+"""Speculative decoding: proposes draft tokens for the model to verify in one pass."""
