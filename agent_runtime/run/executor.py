@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import copy
 import inspect
-import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,12 +11,13 @@ from typing import Any
 
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import ToolError
-from agent_runtime.events import CallEnd, CallStart, Emit, to_jsonable
-from agent_runtime.messages import Call, Image
+from agent_runtime.events import CallEnd, CallStart, Emit
+from agent_runtime.messages import Call
 from agent_runtime.run import tracing
 from agent_runtime.run_context import Approver, RunContext, current_run
 from agent_runtime.tools.function import is_async
-from agent_runtime.tools.schema import argument_fault
+from agent_runtime.tools.results import call_function
+from agent_runtime.tools.schema import argument_fault, coerce_arguments
 from agent_runtime.tools.tool import Tool, ToolOutput
 
 WAITING = "Not run: it needs approval, and has none yet."
@@ -47,6 +47,8 @@ class ToolExecutor:
         """The ids of the calls that need approval, with no one to ask."""
 
     def start(self, call: Call) -> None:
+        if tool := self._find(call.name):
+            call = replace(call, arguments=coerce_arguments(tool.parameters, call.arguments))
         call = replace(call, started=time.time())
         self.calls.append(replace(call, error=_INTERRUPTED))
         self._emit(CallStart(call))
@@ -78,7 +80,7 @@ class ToolExecutor:
             tool = await self._admit(call, index, previous)
             started = time.monotonic()
             call = replace(call, started=time.time())
-            result = _as_output(await _invoke(tool, call.arguments))
+            result = await _invoke(tool, call.arguments)
         except ToolError as error:
             result = ToolOutput("", error=str(error))
         except BaseException as error:  # Even a tool's `sys.exit()` is only its result.
@@ -136,23 +138,14 @@ async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     return await value if inspect.isawaitable(value) else value
 
 
-async def _invoke(tool: Tool, arguments: dict[str, Any]) -> Any:
+async def _invoke(tool: Tool, arguments: dict[str, Any]) -> ToolOutput:
     limit = asyncio.timeout(tool.timeout)
     try:
         async with limit:
-            # A copy, so that the record of the call stays as the model wrote it.
-            return await _call(tool.function, **copy.deepcopy(arguments))
+            # A copy, so that the record of the call does not change.
+            return await call_function(tool.function, copy.deepcopy(arguments))
     except TimeoutError:
         if not limit.expired():
             raise
         fate = "It was cancelled." if is_async(tool.function) else _STILL_RUNNING
         raise ToolError(f"Timed out after {tool.timeout:g} s. {fate}") from None
-
-
-def _as_output(value: object) -> ToolOutput:
-    if isinstance(value, ToolOutput):
-        return value
-    if isinstance(value, Image):
-        return ToolOutput("", (value,))
-    plain = "" if value is None else value if isinstance(value, str) else to_jsonable(value)
-    return ToolOutput(plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False))

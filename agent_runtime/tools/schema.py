@@ -1,8 +1,11 @@
 """JSON Schema, as tools use it."""
 
+import copy
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -38,18 +41,82 @@ def schema_fault(schema: Schema) -> str | None:
 
 def argument_fault(schema: Schema, arguments: object) -> str | None:
     """What is wrong with `arguments`, in words for the model, if anything is."""
-    # An empty registry: the default one would fetch a remote `$ref`.
-    validator = _with_ecma_patterns(_validator_class(schema))(schema, registry=Registry())
     faults = []
     try:
-        for error in validator.iter_errors(arguments):
+        for error in _validator(schema).iter_errors(arguments):
             place = ".".join(map(str, error.absolute_path))
-            faults.append(f"{place}: " * bool(place) + error.message[-_MAX_FAULT_LENGTH:])
+            message = error.message[-_MAX_FAULT_LENGTH:]
+            faults.append(f"{place}: {message}" if place else message)
             if len(faults) == _MAX_FAULTS:
                 break
     except Unresolvable as error:
         return f"the tool's schema refers to {error.ref}, which it does not contain"
     return "; ".join(faults) or None
+
+
+def coerce_arguments(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Unquote each value, such as "12", that the schema refuses as a string and takes as JSON.
+
+    Models on servers with no grammar often quote numbers, flags and lists. A value that would
+    lose something, such as "007", stays as it is for validation to report.
+    """
+    with suppress(Unresolvable, RecursionError):
+        arguments = _coerce(_validator(schema), arguments)
+    return arguments
+
+
+def _coerce(validator: Any, value: Any) -> Any:
+    root = [copy.deepcopy(value)]
+    changed = True
+    while changed:  # A list that was unquoted may hold quoted items.
+        changed = False
+        for error in list(validator.iter_errors(root[0])):
+            parent, key = root, 0
+            for step in error.path:
+                parent, key = parent[key], step
+            # Skip an error about a property's name, or about a value that was just replaced.
+            if parent[key] is error.instance:
+                parent[key] = _repair(validator, error)
+                changed |= parent[key] is not error.instance
+    return root[0]
+
+
+def _repair(validator: Any, error: Any) -> Any:
+    """The value that mends `error`, or else the same value."""
+    if error.validator in ("anyOf", "oneOf") and error.context:
+        for schema in error.validator_value:
+            branch = validator.evolve(schema=schema)
+            if branch.is_valid(value := _coerce(branch, error.instance)):
+                return value
+    elif error.validator in ("type", "enum", "const") and isinstance(error.instance, str):
+        with suppress(ValueError, ArithmeticError):
+            value = _parse_exactly(error.instance)
+            rule = validator.evolve(schema={error.validator: error.validator_value})
+            if not isinstance(value, str) and rule.is_valid(value):
+                return int(Decimal(error.instance)) if error.validator_value == "integer" else value
+    return error.instance
+
+
+def _parse_exactly(text: str) -> Any:
+    """JSON, or Python's True or False. Raises ValueError if a digit or a key would be lost."""
+
+    def number(digits: str) -> float:
+        if not (exact := Decimal(digits)).is_finite() or exact != Decimal(repr(float(digits))):
+            raise ValueError(digits)
+        return float(digits)
+
+    def record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError(pairs)
+        return dict(pairs)
+
+    text = text.lower() if text in ("True", "False") else text
+    return json.loads(text, parse_float=number, parse_constant=number, object_pairs_hook=record)
+
+
+def _validator(schema: Schema) -> Any:
+    # An empty registry: the default one would fetch a remote `$ref`.
+    return _with_ecma_patterns(_validator_class(schema))(schema, registry=Registry())
 
 
 @cache
