@@ -8,10 +8,10 @@ from typing import Any
 
 from agent_runtime.errors import SandboxError
 from agent_runtime.sandbox import guest
-from agent_runtime.sandbox.container import Container, Launch
+from agent_runtime.sandbox.backends.container import Container, Launch
+from agent_runtime.sandbox.backends.process import Process
 from agent_runtime.sandbox.output import KEPT_BYTES
-from agent_runtime.sandbox.process import Process
-from agent_runtime.sandbox.settings import Settings
+from agent_runtime.sandbox.settings import SandboxSettings
 
 Execute = Callable[[str], Awaitable[str]]
 """Runs a shell command to its end, and returns what it printed."""
@@ -23,7 +23,7 @@ _ANSWER = re.compile(r"<call (\d+) (\d+) (\S*) (\S*) (\S*)>")
 class _Borrowed:
     unenforced: tuple[str, ...] = ()
 
-    async def prepare(self, settings: Settings) -> None:
+    async def prepare(self, settings: SandboxSettings) -> None:
         """The container runs already."""
 
 
@@ -39,7 +39,7 @@ class Joined(_Borrowed):
         variables = {"TERM": "dumb", "PAGER": "cat", **variables}
         self._enter = exec_command(container, directory, user, variables)
 
-    def start(self, settings: Settings, name: str) -> Container:
+    def start(self, settings: SandboxSettings, name: str) -> Container:
         boot = [*self._enter, "sh", "-c", guest.script("boot.sh")]
         launch = Launch(boot, self._enter, directory=self._directory, borrowed=True)
         return Container(launch, _NO_LIMIT)
@@ -61,7 +61,7 @@ class Relayed(_Borrowed):
     def __init__(self, execute: Execute, directory: str) -> None:
         self._execute, self._directory = execute, directory
 
-    def start(self, settings: Settings, name: str) -> Container:
+    def start(self, settings: SandboxSettings, name: str) -> Container:
         return _RelayedContainer(self._execute, self._directory)
 
 

@@ -18,7 +18,7 @@ PROBE_SECONDS = 10
 log = logging.getLogger("agent_runtime.sandbox")
 
 
-class Unusable(Exception):
+class BackendUnavailable(Exception):
     """Why a back end cannot serve, and how to mend it."""
 
 

@@ -6,24 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agent_runtime.errors import SandboxError
-from agent_runtime.sandbox.backend import Backend
-from agent_runtime.sandbox.container import Container
-from agent_runtime.sandbox.disk import Disk
-from agent_runtime.sandbox.python import Python
-from agent_runtime.sandbox.settings import Settings
-from agent_runtime.sandbox.shell import Shell
-from agent_runtime.sandbox.terminal import Terminal
+from agent_runtime.sandbox.backends.choose import SandboxBackend
+from agent_runtime.sandbox.backends.container import Container
+from agent_runtime.sandbox.settings import SandboxSettings
+from agent_runtime.sandbox.tools.files import ContainerFiles
+from agent_runtime.sandbox.tools.python import PythonKernel
+from agent_runtime.sandbox.tools.shell import Shell
+from agent_runtime.sandbox.tools.terminal import InteractiveShell
 
 
-class Box:
+class SandboxState:
     """A container, and the state that calls keep in it."""
 
-    def __init__(self, container: Container, settings: Settings) -> None:
+    def __init__(self, container: Container, settings: SandboxSettings) -> None:
         self.container = container
         self.shell = Shell(container)
-        self.python = Python(container)
-        self.terminal = Terminal(container)
-        self.disk = Disk(container, tracked=not (settings.workspace or container.launch.borrowed))
+        self.python = PythonKernel(container)
+        self.terminal = InteractiveShell(container)
+        self.disk = ContainerFiles(
+            container, tracked=not (settings.workspace or container.launch.borrowed)
+        )
         self.attached: set[str] = set()
         self.attaching = asyncio.Lock()
         self.untold: list[str] = []
@@ -31,11 +33,11 @@ class Box:
         self.idle: asyncio.TimerHandle | None = None
 
 
-class Pool:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+class ContainerPool:
+    def __init__(self, backend: SandboxBackend, settings: SandboxSettings) -> None:
         self._backend = backend
         self._settings = settings
-        self._boxes: dict[str, Box] = {}
+        self._boxes: dict[str, SandboxState] = {}
         self._lost: set[str] = set()
         self._spare: Container | None = None
         self._closing: set[asyncio.Task[None]] = set()
@@ -47,7 +49,7 @@ class Pool:
         return session in self._boxes and self._boxes[session].container.alive
 
     @contextmanager
-    def lease(self, session: str, *, shared: bool) -> Iterator[Box]:
+    def lease(self, session: str, *, shared: bool) -> Iterator[SandboxState]:
         """The session's box, which may still be starting. A `shared` one is never idle."""
         if not self.holds(session):
             self._drop(session)
@@ -85,7 +87,7 @@ class Pool:
         if self._closing:
             await asyncio.wait(self._closing)
 
-    def _claim(self, session: str) -> Box:
+    def _claim(self, session: str) -> SandboxState:
         if len(self._boxes) >= self._settings.max_containers:
             raise SandboxError(
                 f"All {len(self._boxes)} sandboxes are in use. Try later, or raise max_containers."
@@ -93,7 +95,7 @@ class Pool:
         spare, self._spare = self._spare, None
         if spare and not spare.alive:
             self._retire(spare)
-        box = Box(spare if spare and spare.alive else self._start(), self._settings)
+        box = SandboxState(spare if spare and spare.alive else self._start(), self._settings)
         if session in self._lost:
             self._lost.remove(session)
             box.untold.append(self._what_is_gone(box.container))

@@ -12,13 +12,13 @@ from agent_runtime._utils.portal import services
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.run_context import RunContext, current_run
 from agent_runtime.sandbox.archive import pack
-from agent_runtime.sandbox.backend import Backend, choose
-from agent_runtime.sandbox.dispatch import Dispatcher
+from agent_runtime.sandbox.backends.choose import SandboxBackend, choose
+from agent_runtime.sandbox.backends.process import TIMED_OUT
 from agent_runtime.sandbox.host import log
 from agent_runtime.sandbox.output import Execution, with_remarks
-from agent_runtime.sandbox.process import TIMED_OUT
-from agent_runtime.sandbox.settings import WORKSPACE, Settings, parse_size
-from agent_runtime.sandbox.tools import ALL_TOOLS, actions
+from agent_runtime.sandbox.sessions import SessionManager
+from agent_runtime.sandbox.settings import WORKSPACE, SandboxSettings, parse_size
+from agent_runtime.sandbox.tools.definitions import ALL_TOOLS, sandbox_tools
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool, ToolOutput
 
@@ -53,14 +53,14 @@ class Sandbox(ToolSource):
         max_containers: int = 32,
         base_image: str | None = None,
         runtime: str | None = None,
-        backend: str | Backend | None = None,
+        backend: str | SandboxBackend | None = None,
     ) -> None:
         if isinstance(packages, str):
             raise ConfigError(f"packages must be a list, such as [{packages!r}].")
         if isinstance(tools, str) or not set(tools) <= set(ALL_TOOLS):
             raise ConfigError(f"tools must be a list out of {list(ALL_TOOLS)}, not {tools!r}.")
         memory = parse_size("memory", memory)
-        settings = Settings(
+        settings = SandboxSettings(
             image=image,
             base_image=base_image,
             runtime=runtime,
@@ -77,11 +77,11 @@ class Sandbox(ToolSource):
             idle_timeout=idle_timeout,
             max_containers=max_containers,
         )
-        if not isinstance(backend, Backend):
+        if not isinstance(backend, SandboxBackend):
             backend = choose(backend, needs_docker=bool(image or base_image or runtime))
         self._backend = backend
-        self._dispatcher = Dispatcher(backend, settings)
-        self._actions = actions(stateful)
+        self._dispatcher = SessionManager(backend, settings)
+        self._actions = sandbox_tools(stateful)
         self._tools = tuple(self._tool(name) for name in dict.fromkeys(tools))
 
     @property

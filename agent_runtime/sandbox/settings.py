@@ -15,7 +15,7 @@ MIN_PROCESSES = 32
 
 
 @dataclass(frozen=True)
-class Settings:
+class SandboxSettings:
     image: str | None
     base_image: str | None
     runtime: str | None

@@ -10,19 +10,19 @@ from agent_runtime._utils.portal import CLEANUP_SECONDS, in_thread
 from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import AgentRuntimeError, Overloaded
 from agent_runtime.serve import limits
-from agent_runtime.serve.service import Service
+from agent_runtime.serve.service import SharedAgent
 
 T = TypeVar("T")
 
 STOPPING = "The server is stopping. Calls that had started may or may not have taken effect."
 
 
-class Client:
+class ClientState:
     """One of `clients`. With `open_stored` its conversations are on disk, and else in memory."""
 
     def __init__(
         self,
-        service: Service,
+        service: SharedAgent,
         clients: int = 1,
         open_stored: Callable[[str], Conversation] | None = None,
     ) -> None:

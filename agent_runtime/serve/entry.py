@@ -9,7 +9,7 @@ from typing import TypedDict, Unpack
 
 from agent_runtime._utils.portal import Portal
 from agent_runtime.errors import ConfigError
-from agent_runtime.serve.service import AgentSource, Service
+from agent_runtime.serve.service import AgentSource, SharedAgent
 from agent_runtime.serve.tokens import checked, made_token
 
 DEFAULT_PORT = 8765
@@ -46,7 +46,7 @@ async def aserve_mcp(
     `agent` may be a function that makes one, which the handshake does not wait for. With `http`,
     each of `tokens` is a client, and `on_ready` gets the URL once the port is open.
     """
-    service = Service(agent)
+    service = SharedAgent(agent)
     # The transports load here, as the MCP library is slow to import.
     if http:
         from agent_runtime.serve.http import serve_http
@@ -57,7 +57,7 @@ async def aserve_mcp(
     elif port is not None or tokens is not None or on_ready:
         raise ConfigError("A port and tokens are for HTTP. Add --http, or http=True.")
     else:
-        from agent_runtime.serve.stdio import serve_stdio
+        from agent_runtime.serve.mcp.stdio import serve_stdio
 
         transport = serve_stdio(service)
     serving = asyncio.create_task(transport)  # First, so that it has stdout before any tool does.

@@ -18,9 +18,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import ConfigError
 from agent_runtime.serve import limits
-from agent_runtime.serve.client import STOPPING, Client
-from agent_runtime.serve.server import server_for
-from agent_runtime.serve.service import Service
+from agent_runtime.serve.client import STOPPING, ClientState
+from agent_runtime.serve.mcp.server import server_for
+from agent_runtime.serve.service import SharedAgent
 from agent_runtime.serve.tokens import digest, store_of
 
 log = logging.getLogger("agent_runtime")
@@ -33,11 +33,13 @@ _LOCAL_ONLY = TransportSecurityMiddleware(
 
 
 async def serve_http(
-    service: Service, port: int, tokens: list[str], on_ready: Callable[[str], object] | None
+    service: SharedAgent, port: int, tokens: list[str], on_ready: Callable[[str], object] | None
 ) -> None:
     """Serve until cancelled."""
-    gate = Gate()
-    clients = {token: Client(service, len(tokens), partial(_stored, token)) for token in tokens}
+    gate = TokenRouter()
+    clients = {
+        token: ClientState(service, len(tokens), partial(_stored, token)) for token in tokens
+    }
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(port))
         sessions = await stack.enter_async_context(AsyncExitStack())
@@ -67,7 +69,7 @@ async def serve_http(
             await serving
 
 
-class Gate:
+class TokenRouter:
     """Checks a request before its body is read, and hands it to its token's client."""
 
     def __init__(self) -> None:

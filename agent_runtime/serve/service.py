@@ -23,7 +23,7 @@ _FOUND_CHARACTERS = 60_000
 _HEAD_START_SECONDS = 0.25
 
 
-class Service:
+class SharedAgent:
     """Await `ready` before any other use."""
 
     agent: "Agent"

@@ -10,7 +10,7 @@ import tracemalloc
 
 import pytest
 
-from agent_runtime.sandbox.docker import LABEL
+from agent_runtime.sandbox.backends.docker import LABEL
 from tests.sandbox.support import running
 
 

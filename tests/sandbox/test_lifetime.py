@@ -9,7 +9,7 @@ import pytest
 
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.sandbox import Sandbox, diagnose
-from agent_runtime.sandbox.docker import LABEL
+from agent_runtime.sandbox.backends.docker import LABEL
 from tests.docker_support import require
 from tests.sandbox.support import eventually, opened, turn
 

@@ -7,8 +7,8 @@ import pytest
 from agent_runtime import Agent, ConfigError, Overloaded, Sandbox, Tool
 from agent_runtime.run_context import current_run
 from agent_runtime.serve import limits
-from agent_runtime.serve.client import Client
-from agent_runtime.serve.service import Service
+from agent_runtime.serve.client import ClientState
+from agent_runtime.serve.service import SharedAgent
 from agent_runtime.serve.tokens import checked, made_token, read_tokens
 from agent_runtime.tools.source import ToolSource
 from tests.serve.support import (
@@ -166,9 +166,9 @@ async def test_a_full_queue_refuses_its_own_client_alone(monkeypatch):
 async def test_conversations_in_memory_are_bounded_and_none_is_dropped(monkeypatch):
     monkeypatch.setattr(limits, "kept_sandboxes", lambda clients: 1)
     monkeypatch.setattr(limits, "CONVERSATIONS_IN_MEMORY", 3)
-    service = Service(Agent(Obedient()))
+    service = SharedAgent(Agent(Obedient()))
     await service.start()
-    client = Client(service)
+    client = ClientState(service)
 
     async def say(name):
         async with client.conversation(name) as conversation:

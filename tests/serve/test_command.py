@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 
 from agent_runtime.serve import limits
-from agent_runtime.serve.stdio import request_id
+from agent_runtime.serve.mcp.stdio import request_id
 from tests.mcp_client.support import node_modules
 from tests.serve.support import (
     ALICE,

@@ -9,7 +9,8 @@ from mcp.shared.exceptions import MCPError
 
 from agent_runtime import Agent, Image, Tool, tool
 from agent_runtime._utils.files import Files
-from agent_runtime.serve import exchange, limits
+from agent_runtime.serve import limits
+from agent_runtime.serve.mcp import exchange
 from agent_runtime.testing import ScriptedModel
 from tests.serve.support import (
     ALICE,

@@ -25,8 +25,8 @@ from agent_runtime.evals.terminal.task import (
 )
 from agent_runtime.sandbox import Execution, Sandbox
 from agent_runtime.sandbox.archive import unpack
+from agent_runtime.sandbox.backends.docker import LABEL, NO_PROXIES
 from agent_runtime.sandbox.borrowed import Joined, exec_command
-from agent_runtime.sandbox.docker import LABEL, NO_PROXIES
 from agent_runtime.sandbox.host import run
 from agent_runtime.sandbox.output import Capture
 

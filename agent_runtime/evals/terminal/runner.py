@@ -12,7 +12,7 @@ from agent_runtime.evals.terminal.engine import Engine
 from agent_runtime.evals.terminal.suite import Entry
 from agent_runtime.evals.terminal.task import Options
 from agent_runtime.evals.terminal.trial import Outcome, Player, TrialRun
-from agent_runtime.sandbox.backend import choose
+from agent_runtime.sandbox.backends.choose import choose
 
 Slot = Callable[[Entry, int], Awaitable[Outcome]]
 """Runs one trial at a time."""

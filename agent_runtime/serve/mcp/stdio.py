@@ -14,9 +14,9 @@ import mcp_types as types
 from mcp.server.stdio import stdio_server
 
 from agent_runtime.serve import limits
-from agent_runtime.serve.client import Client
-from agent_runtime.serve.server import server_for
-from agent_runtime.serve.service import Service
+from agent_runtime.serve.client import ClientState
+from agent_runtime.serve.mcp.server import server_for
+from agent_runtime.serve.service import SharedAgent
 
 # A request's own id stands before its params or after them.
 _ID = rb'"id"\s*:\s*(-?[1-9]\d*|0|"[ !#-\[\]-~]*")'
@@ -26,9 +26,9 @@ _ID_LAST = re.compile(rb"%b(?:\s*,\s*%b)*\s*\}\s*$" % (_ID, _FIELD))
 _EDGE = 512
 
 
-async def serve_stdio(service: Service) -> None:
+async def serve_stdio(service: SharedAgent) -> None:
     wire: Any = _Wire()
-    client = Client(service)
+    client = ClientState(service)
     server = server_for(client)
     try:
         async with stdio_server(wire, wire) as (read, write):

@@ -8,24 +8,24 @@ from pathlib import Path
 from agent_runtime._utils.files import Files
 from agent_runtime.errors import SandboxError
 from agent_runtime.run_context import RunContext
-from agent_runtime.sandbox.backend import Backend
-from agent_runtime.sandbox.given import Given
-from agent_runtime.sandbox.order import Turn
-from agent_runtime.sandbox.pool import Pool
-from agent_runtime.sandbox.settings import Settings
-from agent_runtime.sandbox.tools import Call
+from agent_runtime.sandbox.attachments import SessionAttachments
+from agent_runtime.sandbox.backends.choose import SandboxBackend
+from agent_runtime.sandbox.order import CallOrder
+from agent_runtime.sandbox.pool import ContainerPool
+from agent_runtime.sandbox.settings import SandboxSettings
+from agent_runtime.sandbox.tools.definitions import CallContext
 
 _SHARED = "\0shared"
 
 
-class Dispatcher:
+class SessionManager:
     """Sessions have a container each, but share one between `enter` and `exit`."""
 
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    def __init__(self, backend: SandboxBackend, settings: SandboxSettings) -> None:
         self._backend, self._settings = backend, settings
-        self._pool = Pool(backend, settings)
-        self._turns: dict[str, Turn] = {}
-        self._given: dict[str, Given] = {}
+        self._pool = ContainerPool(backend, settings)
+        self._turns: dict[str, CallOrder] = {}
+        self._given: dict[str, SessionAttachments] = {}
         self._lifetime = asyncio.Lock()
         self._opened = 0
         self._entered = 0
@@ -63,11 +63,13 @@ class Dispatcher:
         await self.close()
 
     @asynccontextmanager
-    async def call(self, scope: RunContext | None, exclusive: bool = False) -> AsyncIterator[Call]:
+    async def call(
+        self, scope: RunContext | None, exclusive: bool = False
+    ) -> AsyncIterator[CallContext]:
         """Take a place in the turn. Nothing waits before that, so the calls' order holds."""
         if not (self._opened if scope else self._entered):
             raise SandboxError("The sandbox is not open. Use it inside `with Sandbox() as box:`.")
-        turn = Turn(scope.turn if scope else "")
+        turn = CallOrder(scope.turn if scope else "")
         if scope:
             if scope.session not in self._turns or self._turns[scope.session].name != scope.turn:
                 self._turns[scope.session] = turn
@@ -79,7 +81,7 @@ class Dispatcher:
                 if key in self._given:
                     await self._given[key].restore(box)
                 batch.start = batch.start or box.shell.state
-                yield Call(box, batch.start, ticket, self._settings.timeout)
+                yield CallContext(box, batch.start, ticket, self._settings.timeout)
 
     async def end_session(self, session: str) -> None:
         self._turns.pop(session, None)
@@ -91,7 +93,7 @@ class Dispatcher:
 
     async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
         async with self.call(RunContext(session, "")) as call:
-            given = self._given.setdefault(self._key(session), Given())
+            given = self._given.setdefault(self._key(session), SessionAttachments())
             return await given.add(call.box, paths)
 
     async def take_files(self, session: str) -> Files:

@@ -14,9 +14,9 @@ from agent_runtime._utils.home import state_dir
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
 from agent_runtime.sandbox import guest
-from agent_runtime.sandbox.container import Container, Launch
-from agent_runtime.sandbox.host import Unusable, build, digest, probe, warn_once
-from agent_runtime.sandbox.settings import ATTACHMENTS, NOBODY, WORKSPACE, Settings
+from agent_runtime.sandbox.backends.container import Container, Launch
+from agent_runtime.sandbox.host import BackendUnavailable, build, digest, probe, warn_once
+from agent_runtime.sandbox.settings import ATTACHMENTS, NOBODY, WORKSPACE, SandboxSettings
 
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"]
 _CONFIGURATION = ["/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts"]
@@ -30,14 +30,18 @@ class Bubblewrap:
 
     def __init__(self) -> None:
         if sys.platform != "linux":
-            raise Unusable("bubblewrap needs Linux.")
+            raise BackendUnavailable("bubblewrap needs Linux.")
         if not (program := shutil.which("bwrap")):
-            raise Unusable("bubblewrap is not installed: `sudo apt-get install bubblewrap`.")
+            raise BackendUnavailable(
+                "bubblewrap is not installed: `sudo apt-get install bubblewrap`."
+            )
         self._program = program
         self._options = probe(program, "--help")[1]
         ok, text = probe(*self._isolation(), "true")
         if not ok:
-            raise Unusable(f"bubblewrap cannot run ({text}): allow it to make user namespaces.")
+            raise BackendUnavailable(
+                f"bubblewrap cannot run ({text}): allow it to make user namespaces."
+            )
         self.version = probe(program, "--version")[1].strip()
         self.unenforced: tuple[str, ...] = (
             "CPU",
@@ -48,7 +52,7 @@ class Bubblewrap:
         )
         self._venv = Path()
 
-    async def prepare(self, settings: Settings) -> None:
+    async def prepare(self, settings: SandboxSettings) -> None:
         """Make a virtual environment with what the default image has."""
         warn_once(f"The sandbox uses bubblewrap, which cannot limit: {', '.join(self.unenforced)}.")
         wanted = [*guest.source("requirements.txt").split(), *settings.packages]
@@ -65,7 +69,7 @@ class Bubblewrap:
                 await build("Installing the sandbox's packages", python, *pip, *wanted)
                 (self._venv / "complete").touch()
 
-    def start(self, settings: Settings, name: str) -> Container:
+    def start(self, settings: SandboxSettings, name: str) -> Container:
         given = tempfile.TemporaryDirectory(prefix=f"{name}-", ignore_cleanup_errors=True)
         argv = [*self._isolation(), "--ro-bind", given.name, ATTACHMENTS]
         argv += [*self._tmpfs("/tmp", settings.scratch), *self._tmpfs("/dev/shm", _SHARED_MEMORY)]

@@ -33,14 +33,17 @@ _FORM = {
 }
 
 
-class Exchange:
+class RequestChannel:
     """`parked` holds the client's exchanges that wait for it to come back with replies."""
 
     _work: asyncio.Task[types.CallToolResult]
     _replies: asyncio.Future[Replies]
 
     def __init__(
-        self, context: Context, params: types.CallToolRequestParams, parked: dict[str, "Exchange"]
+        self,
+        context: Context,
+        params: types.CallToolRequestParams,
+        parked: dict[str, "RequestChannel"],
     ) -> None:
         self._context, self._parked = context, parked
         self._request = params.name, params.arguments

@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 
 from agent_runtime.messages import Image
-from agent_runtime.sandbox.container import Container
+from agent_runtime.sandbox.backends.container import Container
+from agent_runtime.sandbox.backends.process import TIMED_OUT, timed_out
+from agent_runtime.sandbox.backends.worker import WorkerProcess
 from agent_runtime.sandbox.output import Execution
-from agent_runtime.sandbox.process import TIMED_OUT, timed_out
-from agent_runtime.sandbox.worker_link import WorkerProcess
 
 INTERRUPT_SECONDS = 1
 LOST = "Python restarted: its variables and imports are gone. Files remain."
-Reply = tuple[int, tuple[Image, ...]]
+CellResult = tuple[int, tuple[Image, ...]]
 
 
-class Python:
+class PythonKernel:
     def __init__(self, container: Container) -> None:
         self._container = container
         self._kernel: WorkerProcess | None = None
@@ -72,7 +72,7 @@ def _answered(kernel: WorkerProcess) -> bool:
     return kernel.reply.endswith(b"\n")
 
 
-async def _end_cell(kernel: WorkerProcess) -> Reply | None:
+async def _end_cell(kernel: WorkerProcess) -> CellResult | None:
     """The cell's reply, after an interrupt if it still runs. With none, the kernel is killed."""
     if not _answered(kernel):
         kernel.interrupt()
@@ -82,7 +82,7 @@ async def _end_cell(kernel: WorkerProcess) -> Reply | None:
     return reply
 
 
-def _take_reply(kernel: WorkerProcess) -> Reply | None:
+def _take_reply(kernel: WorkerProcess) -> CellResult | None:
     line, kernel.reply = kernel.reply, bytearray()
     try:
         reply = json.loads(line)

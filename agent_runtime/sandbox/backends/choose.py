@@ -4,32 +4,32 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from agent_runtime.errors import ConfigError, SandboxError
-from agent_runtime.sandbox.bubblewrap import Bubblewrap
-from agent_runtime.sandbox.container import Container
-from agent_runtime.sandbox.docker import Docker
-from agent_runtime.sandbox.host import Unusable
-from agent_runtime.sandbox.settings import Settings
+from agent_runtime.sandbox.backends.bubblewrap import Bubblewrap
+from agent_runtime.sandbox.backends.container import Container
+from agent_runtime.sandbox.backends.docker import Docker
+from agent_runtime.sandbox.host import BackendUnavailable
+from agent_runtime.sandbox.settings import SandboxSettings
 
 
 @runtime_checkable
-class Backend(Protocol):
-    """Making one checks that it works here, and raises `Unusable` if not."""
+class SandboxBackend(Protocol):
+    """Making one checks that it works here, and raises `BackendUnavailable` if not."""
 
     name: str
     version: str
     unenforced: tuple[str, ...]
 
-    async def prepare(self, settings: Settings) -> None:
+    async def prepare(self, settings: SandboxSettings) -> None:
         """Build or fetch what containers need, unless it is there."""
 
-    def start(self, settings: Settings, name: str) -> Container:
+    def start(self, settings: SandboxSettings, name: str) -> Container:
         """Start one container, in the background."""
 
 
 _BACKENDS: dict[str, type[Docker | Bubblewrap]] = {"docker": Docker, "bubblewrap": Bubblewrap}
 
 
-def choose(name: str | None, *, needs_docker: bool = False) -> Backend:
+def choose(name: str | None, *, needs_docker: bool = False) -> SandboxBackend:
     """The back end `name`, or with `None` the first that works."""
     if name is not None and name not in _BACKENDS:
         raise ConfigError(f"backend must be 'docker' or 'bubblewrap', not {name!r}.")
@@ -39,7 +39,7 @@ def choose(name: str | None, *, needs_docker: bool = False) -> Backend:
     for candidate in ["docker"] if needs_docker else [name] if name else _BACKENDS:
         try:
             return _BACKENDS[candidate]()
-        except Unusable as reason:
+        except BackendUnavailable as reason:
             reasons.append(str(reason))
     raise SandboxError(" ".join(["No sandbox is available.", *reasons]))
 

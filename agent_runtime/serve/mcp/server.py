@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from agent_runtime.errors import AgentRuntimeError, ToolError
-from agent_runtime.serve import results
-from agent_runtime.serve.client import Client
-from agent_runtime.serve.exchange import Answer, Context, Exchange
-from agent_runtime.serve.tools import TOOLS, Request, SearchTools
+from agent_runtime.serve.client import ClientState
+from agent_runtime.serve.mcp import results
+from agent_runtime.serve.mcp.exchange import Answer, Context, RequestChannel
+from agent_runtime.serve.mcp.tools import TOOLS, SearchTools, ToolRequest
 from agent_runtime.tools.schema import inline_references
 
 _INSTRUCTIONS = (
@@ -24,8 +24,8 @@ _INSTRUCTIONS = (
 _MAX_FAULTS = 5
 
 
-def server_for(client: Client) -> Server[Any]:
-    parked: dict[str, Exchange] = {}
+def server_for(client: ClientState) -> Server[Any]:
+    parked: dict[str, RequestChannel] = {}
 
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(name) for name in TOOLS])
@@ -34,7 +34,7 @@ def server_for(client: Client) -> Server[Any]:
         try:
             if params.request_state is not None:
                 return await _waiting(parked, params).resume(context, params.input_responses or {})
-            request, exchange = _read(params), Exchange(context, params, parked)
+            request, exchange = _read(params), RequestChannel(context, params, parked)
             size = len(to_json(params.arguments))
             return await exchange.begin(client.start(_work(request, client, exchange), size))
         except AgentRuntimeError as error:
@@ -50,7 +50,9 @@ def server_for(client: Client) -> Server[Any]:
     )
 
 
-async def _work(request: Request, client: Client, exchange: Exchange) -> types.CallToolResult:
+async def _work(
+    request: ToolRequest, client: ClientState, exchange: RequestChannel
+) -> types.CallToolResult:
     await client.service.ready()
     return await request.run(client, exchange)
 
@@ -66,7 +68,7 @@ def _listed(name: str) -> types.Tool:
     )
 
 
-def _read(params: types.CallToolRequestParams) -> Request:
+def _read(params: types.CallToolRequestParams) -> ToolRequest:
     if params.name not in TOOLS:
         raise MCPError(
             types.INVALID_PARAMS,
@@ -82,7 +84,9 @@ def _read(params: types.CallToolRequestParams) -> Request:
         raise ToolError(f"Invalid arguments. {'; '.join(faults)}") from None
 
 
-def _waiting(parked: dict[str, Exchange], params: types.CallToolRequestParams) -> Exchange:
+def _waiting(
+    parked: dict[str, RequestChannel], params: types.CallToolRequestParams
+) -> RequestChannel:
     exchange = parked.get(params.request_state or "")
     if exchange is None or not exchange.repeats(params):
         raise MCPError(

@@ -5,17 +5,17 @@ import re
 import time
 from dataclasses import replace
 
-from agent_runtime.sandbox.container import Container
+from agent_runtime.sandbox.backends.container import Container
+from agent_runtime.sandbox.backends.process import Process
 from agent_runtime.sandbox.output import Execution
-from agent_runtime.sandbox.process import Process
-from agent_runtime.sandbox.shell import ShellState, encode
+from agent_runtime.sandbox.tools.shell import ShellState, encode
 
 PROMPT_SECONDS = 0.2
 QUIET_SECONDS = 2.0
 MAX_SECONDS = 10.0
 
 
-class Terminal:
+class InteractiveShell:
     def __init__(self, container: Container) -> None:
         self._container = container
         self._process: Process | None = None

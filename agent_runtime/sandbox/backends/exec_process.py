@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from agent_runtime.sandbox import guest
+from agent_runtime.sandbox.backends.process import Process
 from agent_runtime.sandbox.host import pump, run_quietly, start_piped
-from agent_runtime.sandbox.process import Process
 
 
 class ExecProcess(Process):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent_runtime.errors import SandboxError
-from agent_runtime.sandbox.exec_process import ExecProcess
+from agent_runtime.sandbox.backends.exec_process import ExecProcess
+from agent_runtime.sandbox.backends.process import KILLED, Process
+from agent_runtime.sandbox.backends.worker import WorkerConnection, WorkerProcess
 from agent_runtime.sandbox.host import pump, run_quietly, start_piped
 from agent_runtime.sandbox.output import Capture
-from agent_runtime.sandbox.process import KILLED, Process
 from agent_runtime.sandbox.settings import WORKSPACE
-from agent_runtime.sandbox.worker_link import WorkerLink, WorkerProcess
 
 START_SECONDS = 60
 STOP_SECONDS = 3
@@ -45,7 +45,7 @@ class Container:
         self.shell = "sh"
         self.started = False
         self.launch = launch
-        self._link: WorkerLink | None = None
+        self._link: WorkerConnection | None = None
         self._numbers = itertools.count(1)
         self._running: dict[int, Process] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -90,7 +90,9 @@ class Container:
             raise SandboxError(f"{STOPPED} Try again.")
         return next(self._numbers)
 
-    def _through_worker(self, link: WorkerLink, argv: Sequence[str], tty: bool) -> WorkerProcess:
+    def _through_worker(
+        self, link: WorkerConnection, argv: Sequence[str], tty: bool
+    ) -> WorkerProcess:
         number = self._next_number()
         process = self._running[number] = WorkerProcess(link, number, argv, tty, self.stop)
         return process
@@ -132,7 +134,7 @@ class Container:
             async with asyncio.timeout(START_SECONDS):
                 mode, self.shell = (await client.stdout.readline()).decode().split()
                 if mode == "python":
-                    self._link = WorkerLink(client.stdout, client.stdin)
+                    self._link = WorkerConnection(client.stdout, client.stdin)
                     await self._link.boot(processes, self.launch.rlimits)
                 elif not self.launch.enter:
                     self._errors.add(b"Python does not run in it.")

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Sequence
 
 from agent_runtime.sandbox import guest
-from agent_runtime.sandbox.process import Process
+from agent_runtime.sandbox.backends.process import Process
 
 HEADER = struct.Struct("!cII")
 MAX_FRAME = 1 << 16
@@ -14,7 +14,7 @@ MAX_REMARKS = 4
 _MODULES = ("kernel", "trees", "jobs", "worker")  # Each after those that it imports.
 
 
-class WorkerLink:
+class WorkerConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -72,7 +72,7 @@ worker.Worker(kernel.serve, {processes}, {rlimits!r}).serve()
 class WorkerProcess(Process):
     def __init__(
         self,
-        link: WorkerLink,
+        link: WorkerConnection,
         number: int,
         argv: Sequence[str],
         terminal: bool,

@@ -12,10 +12,10 @@ from functools import partial
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
 from agent_runtime.sandbox import guest
-from agent_runtime.sandbox.container import Container, Launch
-from agent_runtime.sandbox.host import Unusable, build, digest, probe, run, warn_once
+from agent_runtime.sandbox.backends.container import Container, Launch
+from agent_runtime.sandbox.host import BackendUnavailable, build, digest, probe, run, warn_once
 from agent_runtime.sandbox.output import Capture
-from agent_runtime.sandbox.settings import ATTACHMENTS, NOBODY, WORKSPACE, Settings
+from agent_runtime.sandbox.settings import ATTACHMENTS, NOBODY, WORKSPACE, SandboxSettings
 
 LABEL = "agent-runtime.owner"
 _LIMITS = {"MemoryLimit": "memory", "CpuCfsQuota": "CPU", "PidsLimit": "processes"}
@@ -31,19 +31,25 @@ class Docker:
 
     def __init__(self) -> None:
         if not shutil.which("docker"):
-            raise Unusable("Docker is not installed: see https://docs.docker.com/get-docker.")
+            raise BackendUnavailable(
+                "Docker is not installed: see https://docs.docker.com/get-docker."
+            )
         ok, text = probe("docker", "info", "--format", "{{json .}}")
         self._info = json.loads(text) if ok else {}
         if not self._info.get("ServerVersion"):
             if "permission denied" in text.lower():
-                raise Unusable("You may not use the Docker engine: join the `docker` group.")
+                raise BackendUnavailable(
+                    "You may not use the Docker engine: join the `docker` group."
+                )
             at = f" at {host}" if (host := os.environ.get("DOCKER_HOST")) else ""
-            raise Unusable(f"No Docker engine answers{at}: start it, or correct DOCKER_HOST.")
+            raise BackendUnavailable(
+                f"No Docker engine answers{at}: start it, or correct DOCKER_HOST."
+            )
         self.version = f"Docker {self._info['ServerVersion']}"
         self.unenforced = tuple(name for key, name in _LIMITS.items() if not self._info.get(key))
         self._image = ""
 
-    async def prepare(self, settings: Settings) -> None:
+    async def prepare(self, settings: SandboxSettings) -> None:
         runtimes = self._info.get("Runtimes") or {}
         if settings.runtime and settings.runtime not in runtimes:
             raise SandboxError(
@@ -60,7 +66,7 @@ class Docker:
             image = await _default_image(settings.base_image)
         self._image = await _with_packages(image, settings.packages) if settings.packages else image
 
-    def start(self, settings: Settings, name: str) -> Container:
+    def start(self, settings: SandboxSettings, name: str) -> Container:
         uid, gid = self._user(settings)
         scratch = f"rw,exec,nosuid,nodev,size={settings.scratch},uid={uid},gid={gid}"
         kept = f"rw,exec,nosuid,nodev,size={settings.scratch},uid={_KEEPER},mode=755"
@@ -94,7 +100,7 @@ class Docker:
         )
         return Container(launch, settings.processes)
 
-    def _user(self, settings: Settings) -> tuple[int, int]:
+    def _user(self, settings: SandboxSettings) -> tuple[int, int]:
         if not settings.workspace:
             return NOBODY, NOBODY
         # New files must belong to the user, who is root in the eyes of a rootless engine.

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 
 from agent_runtime.errors import SandboxError
-from agent_runtime.sandbox.container import Container
+from agent_runtime.sandbox.backends.container import Container
 from agent_runtime.sandbox.output import Execution
 
 # Linux takes 128 KiB in one argument.

@@ -14,9 +14,9 @@ from agent_runtime.messages import Call
 from agent_runtime.models.model import MAX_CALLS
 from agent_runtime.run.executor import WAITING, ToolExecutor
 from agent_runtime.run_context import Approver, RunContext
-from agent_runtime.serve import results
-from agent_runtime.serve.client import Client
-from agent_runtime.serve.exchange import Exchange
+from agent_runtime.serve.client import ClientState
+from agent_runtime.serve.mcp import results
+from agent_runtime.serve.mcp.exchange import RequestChannel
 from agent_runtime.tools.schema import argument_fault
 
 _OVERTAKEN = "Stopped before calls that need approval: a later task took over this conversation."
@@ -35,18 +35,18 @@ class _Closed(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Request(_Closed):
+class ToolRequest(_Closed):
     @abstractmethod
-    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult: ...
+    async def run(self, client: ClientState, exchange: RequestChannel) -> types.CallToolResult: ...
 
 
-class RunAgent(Request):
+class RunAgent(ToolRequest):
     """Hand a whole task to the local agent, which uses its own model and tools, and answers."""
 
     prompt: str = Field(min_length=1, description="The task, with all that the agent must know.")
     conversation: ConversationName = None
 
-    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult:
+    async def run(self, client: ClientState, exchange: RequestChannel) -> types.CallToolResult:
         agent = client.service.agent
         async with client.conversation(self.conversation) as conversation:
             exchange.tell("Starting the agent")
@@ -68,28 +68,28 @@ class RunAgent(Request):
         return results.of_run(result, files, client.take_notice(self.conversation))
 
 
-class SearchTools(Request):
+class SearchTools(ToolRequest):
     """Find this server's tools for a need, best first, with the parameters for call_tools."""
 
     query: str = Field(description="What you want to do, in plain words.")
 
-    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult:
+    async def run(self, client: ClientState, exchange: RequestChannel) -> types.CallToolResult:
         async with client.turn:
             return results.of_search(await client.service.search(self.query))
 
 
-class ToolCall(_Closed):
+class RequestedCall(_Closed):
     name: str = Field(max_length=1024, description="A name that search_tools gave.")
     arguments: dict[str, Any] = Field(default_factory=dict)
 
 
-class CallTools(Request):
+class CallTools(ToolRequest):
     """Run up to 32 tools that search_tools found, all at once. Results keep the calls' order."""
 
-    calls: list[ToolCall] = Field(min_length=1, max_length=MAX_CALLS)
+    calls: list[RequestedCall] = Field(min_length=1, max_length=MAX_CALLS)
     conversation: ConversationName = None
 
-    async def run(self, client: Client, exchange: Exchange) -> types.CallToolResult:
+    async def run(self, client: ClientState, exchange: RequestChannel) -> types.CallToolResult:
         calls = [Call(c.name, c.arguments, id=f"call_{n}") for n, c in enumerate(self.calls, 1)]
         approve = await _approver(calls, client, exchange)
         async with client.conversation(self.conversation) as conversation:
@@ -104,7 +104,9 @@ class CallTools(Request):
         return results.of_calls(executor.calls, client.take_notice(self.conversation))
 
 
-async def _approver(calls: list[Call], client: Client, exchange: Exchange) -> Approver | None:
+async def _approver(
+    calls: list[Call], client: ClientState, exchange: RequestChannel
+) -> Approver | None:
     """The user is asked about all calls before any runs, as clients allow only a few rounds."""
     if (own := client.service.agent.approve) is not None or not exchange.can_ask:
         return own
@@ -119,7 +121,7 @@ async def _approver(calls: list[Call], client: Client, exchange: Exchange) -> Ap
     return lambda call: decisions.get(call.id, False)
 
 
-TOOLS: dict[str, type[Request]] = {
+TOOLS: dict[str, type[ToolRequest]] = {
     "run_agent": RunAgent,
     "search_tools": SearchTools,
     "call_tools": CallTools,

@@ -9,7 +9,7 @@ from agent_runtime._utils.files import stamp
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
 from agent_runtime.sandbox.archive import own_name, pack
-from agent_runtime.sandbox.pool import Box
+from agent_runtime.sandbox.pool import SandboxState
 from agent_runtime.sandbox.settings import ATTACHMENTS
 
 
@@ -20,11 +20,11 @@ class _Version:
     stamp: tuple[int, int]
 
 
-class Given:
+class SessionAttachments:
     def __init__(self) -> None:
         self._places: dict[_Version, str] = {}
 
-    async def add(self, box: Box, sources: Sequence[Path]) -> list[str]:
+    async def add(self, box: SandboxState, sources: Sequence[Path]) -> list[str]:
         """Where each is in the sandbox. One that is there already, unchanged, keeps its place."""
         async with box.attaching:
             versions = [_version(source) for source in sources]
@@ -35,7 +35,7 @@ class Given:
                     self._places[version] = place
             return [f"{ATTACHMENTS}/{self._places[version]}" for version in versions]
 
-    async def restore(self, box: Box) -> None:
+    async def restore(self, box: SandboxState) -> None:
         """Copy in what a new container lacks."""
         async with box.attaching:
             for version, place in list(self._places.items()):
@@ -59,7 +59,7 @@ def _version(source: Path) -> _Version:
     return _Version(source.resolve(), own_name(source), found)
 
 
-async def _copy(box: Box, version: _Version, place: str) -> None:
+async def _copy(box: SandboxState, version: _Version, place: str) -> None:
     source = version.source
     if stamp(source) != version.stamp:
         raise SandboxError(f"{source} has changed since it was attached.")

@@ -8,10 +8,10 @@ from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
 from agent_runtime.messages import Image
 from agent_runtime.sandbox.archive import MAX_COPY, TOO_LARGE, unpack
-from agent_runtime.sandbox.container import Container
+from agent_runtime.sandbox.backends.container import Container
 from agent_runtime.sandbox.output import Capture, Execution
 from agent_runtime.sandbox.settings import WORKSPACE
-from agent_runtime.sandbox.shell import check_argument, encode
+from agent_runtime.sandbox.tools.shell import check_argument, encode
 
 COPY_SECONDS = 120
 MAX_FILE = 8 << 20
@@ -19,7 +19,7 @@ MAX_MADE_FILES = 1000
 _IMAGE_TYPES = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
 
-class Disk:
+class ContainerFiles:
     """Takes absolute paths. If `tracked`, it can tell which files calls have made."""
 
     def __init__(self, container: Container, tracked: bool) -> None:

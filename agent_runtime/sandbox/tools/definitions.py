@@ -3,15 +3,15 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from agent_runtime.sandbox.disk import resolve
 from agent_runtime.sandbox.output import Execution
-from agent_runtime.sandbox.pool import Box
-from agent_runtime.sandbox.shell import ShellState
+from agent_runtime.sandbox.pool import SandboxState
+from agent_runtime.sandbox.tools.files import resolve
+from agent_runtime.sandbox.tools.shell import ShellState
 
 
 @dataclass(frozen=True)
-class Call:
-    box: Box
+class CallContext:
+    box: SandboxState
     start: ShellState
     ticket: int
     seconds: float
@@ -21,27 +21,27 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Action:
+class SandboxTool:
     description: str
     parameters: tuple[str, ...]
     run: Callable[..., Awaitable[Execution]]
     exclusive: bool = False
 
 
-def actions(stateful: bool) -> dict[str, Action]:
-    python = Action(
+def sandbox_tools(stateful: bool) -> dict[str, SandboxTool]:
+    python = SandboxTool(
         "Run Python code. Variables persist.",
         ("code",),
         lambda call, code: call.box.python.run(code, call.start.directory, call.seconds),
         exclusive=True,
     )
-    python_alone = Action(
+    python_alone = SandboxTool(
         "Run Python code.",
         ("code",),
         lambda call, code: call.box.python.run_alone(code, call.start.directory, call.seconds),
     )
     return {
-        "bash": Action(
+        "bash": SandboxTool(
             "Run a shell command.",
             ("command",),
             lambda call, command: call.box.shell.run(
@@ -49,22 +49,22 @@ def actions(stateful: bool) -> dict[str, Action]:
             ),
         ),
         "python": python if stateful else python_alone,
-        "read_file": Action(
+        "read_file": SandboxTool(
             "Read a file.", ("path",), lambda call, path: call.box.disk.read(call.path(path))
         ),
-        "write_file": Action(
+        "write_file": SandboxTool(
             "Write a file.",
             ("path", "content"),
             lambda call, path, content: call.box.disk.write(call.path(path), content),
             exclusive=True,
         ),
-        "edit_file": Action(
+        "edit_file": SandboxTool(
             "Replace exact text in a file.",
             ("path", "old", "new"),
             lambda call, path, old, new: call.box.disk.edit(call.path(path), old, new),
             exclusive=True,
         ),
-        "terminal": Action(
+        "terminal": SandboxTool(
             "Type a line, or ^C, into an interactive terminal.",
             ("text",),
             lambda call, text: call.box.terminal.type(text, call.start, call.seconds),
@@ -73,4 +73,4 @@ def actions(stateful: bool) -> dict[str, Action]:
     }
 
 
-ALL_TOOLS = tuple(actions(stateful=True))
+ALL_TOOLS = tuple(sandbox_tools(stateful=True))

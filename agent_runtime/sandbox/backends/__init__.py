@@ -1,0 +1,1 @@
+"""Starts containers, and processes in them, with Docker or bubblewrap."""

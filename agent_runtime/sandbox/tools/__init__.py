@@ -1,0 +1,1 @@
+"""The tools that a sandbox gives the model."""

@@ -1,0 +1,1 @@
+"""The MCP protocol: its three tools, their results, and the stdio transport."""
