@@ -196,7 +196,11 @@ class Agent:
             conversation = given or self._sessions.passing()
         with conversation.claimed():
             decisions = ask.check(conversation) if isinstance(ask, ResumeRequest) else {}
-            async with self._resources.running() as model, self._sessions.using(conversation):
+            async with (
+                self._resources.running() as model,
+                self._sessions.using(conversation),
+                self.registry.in_use(RunContext(conversation.session, emit=emit)),
+            ):
                 guard = conversation.tentatively() if isinstance(ask, RunRequest) else nullcontext()
                 with tracing.run(model.name, conversation.id) as ended:
                     async with guard:

@@ -3,7 +3,8 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, TypeAlias
 from agent_runtime._utils.files import Files
 from agent_runtime._utils.portal import services
 from agent_runtime.errors import ToolDefinitionError
+from agent_runtime.run_context import RunContext
 from agent_runtime.tools.function import as_tool
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import Tool
@@ -22,7 +24,7 @@ ToolLike: TypeAlias = "Tool | ToolSource | Callable[..., Any] | Iterable[ToolLik
 class ToolRegistry:
     def __init__(self, tools: ToolLike) -> None:
         items = list({id(item): item for item in _flatten(tools)}.values())
-        self._sources = [item for item in items if isinstance(item, ToolSource)]
+        self.sources = [item for item in items if isinstance(item, ToolSource)]
         self._own = [as_tool(item) for item in items if not isinstance(item, ToolSource)]
         for name, times in Counter(tool.name for tool in self._own).items():
             if times > 1:
@@ -33,7 +35,7 @@ class ToolRegistry:
 
     def tools(self) -> dict[str, Tool]:
         """The same dict for as long as no source's tools change."""
-        offers = [list(source.tools()) for source in self._sources]
+        offers = [list(source.tools()) for source in self.sources]
         if self._latest is None or self._latest[0] != offers:
             self._latest = offers, self._name(offers)
         return self._latest[1]
@@ -48,35 +50,41 @@ class ToolRegistry:
 
     async def open(self) -> None:
         """Open every source at once. If one fails, close the others."""
-        starts = [asyncio.create_task(source.open()) for source in self._sources]
+        starts = [asyncio.create_task(source.open()) for source in self.sources]
         try:
             await asyncio.gather(*starts)
         except BaseException:
             for start in starts:
                 start.cancel()
             ends = await asyncio.gather(*starts, return_exceptions=True)
-            opened = (
-                source for source, end in zip(self._sources, ends, strict=True) if end is None
-            )
+            opened = (source for source, end in zip(self.sources, ends, strict=True) if end is None)
             await asyncio.gather(*(source.close() for source in opened))
             raise
 
     async def close(self) -> None:
-        await asyncio.gather(*(source.close() for source in self._sources))
+        await asyncio.gather(*(source.close() for source in self.sources))
+
+    @asynccontextmanager
+    async def in_use(self, run: RunContext) -> AsyncIterator[None]:
+        """See `ToolSource.in_use`."""
+        async with AsyncExitStack() as stack:
+            for source in self.sources:
+                await stack.enter_async_context(source.in_use(run))
+            yield
 
     async def end_session(self, session: str) -> None:
-        for source in self._sources:
+        for source in self.sources:
             await source.end_session(session)
 
     async def rejoin(self, session: str, used: Collection[str]) -> None:
-        for source in self._sources if used else ():
+        for source in self.sources if used else ():
             await source.rejoin(session, used)
 
     async def put_files(self, session: str, paths: Sequence[Path]) -> list[str]:
-        return [path for source in self._sources for path in await source.put_files(session, paths)]
+        return [path for source in self.sources for path in await source.put_files(session, paths)]
 
     async def take_files(self, session: str) -> Files:
-        made = [await source.take_files(session) for source in self._sources]
+        made = [await source.take_files(session) for source in self.sources]
         contents = {name: data for files in made for name, data in files.items()}
         return Files(contents, tuple(name for files in made for name in files.left_out))
 
@@ -84,7 +92,7 @@ class ToolRegistry:
         """Where names collide, a source's tool takes the source's name as a prefix."""
         named = {tool.name: tool for tool in self._own}
         uses = Counter([*named, *(tool.name for offer in offers for tool in offer)])
-        for source, offer in zip(self._sources, offers, strict=True):
+        for source, offer in zip(self.sources, offers, strict=True):
             for tool in offer:
                 if uses[tool.name] > 1:
                     base = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', source.name)}_{tool.name}"

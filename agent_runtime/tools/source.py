@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 from agent_runtime._utils.files import Files
+from agent_runtime.run_context import RunContext
 from agent_runtime.tools.tool import Tool
 
 
@@ -28,6 +30,13 @@ class ToolSource(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Release everything, once each `open` has had its `close`."""
+
+    def in_use(self, run: RunContext) -> AbstractAsyncContextManager[None]:
+        """Wraps a whole run, from `put_files` to `take_files`, so that its session is not idle.
+
+        `run` must have the run's `session`, `cache_scope` and `emit`.
+        """
+        return nullcontext()
 
     async def end_session(self, session: str) -> None:  # noqa: B027
         """Release what was kept for a `RunContext.session` that will make no more calls."""
