@@ -26,6 +26,7 @@ _HOMES = {
     "messages": ("Call", "Image", "Result", "Usage"),
     "models.load": ("load_model",),
     "models.prices": ("Prices",),
+    "models.profile": ("ModelProfile",),
     "models.router": ("Router",),
     "serve": ("aserve_mcp", "serve_mcp"),
     "sandbox": ("Sandbox",),
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from agent_runtime.messages import Call, Image, Result, Usage
     from agent_runtime.models.load import load_model
     from agent_runtime.models.prices import Prices
+    from agent_runtime.models.profile import ModelProfile
     from agent_runtime.models.router import Router
     from agent_runtime.run.budget import Budget
     from agent_runtime.sandbox import Sandbox
@@ -94,6 +96,7 @@ __all__ = [
     "Image",
     "MCPError",
     "ModelError",
+    "ModelProfile",
     "Overloaded",
     "Prices",
     "Result",

@@ -52,7 +52,24 @@ class ToolDefinition:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    """A call as the model wrote it."""
+
+    name: str
+    arguments: dict[str, Any]
+    error: str | None = None
+    """Why it cannot run, if a server's model wrote it badly."""
+
+    @property
+    def signature(self) -> str:
+        pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in self.arguments.items())
+        return f"{self.name}({', '.join(pairs)})"
+
+
+@dataclass(frozen=True)
 class Call:
+    """A tool call with its result."""
+
     name: str
     arguments: dict[str, Any]
     output: str = ""
@@ -66,8 +83,7 @@ class Call:
 
     @property
     def signature(self) -> str:
-        pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in self.arguments.items())
-        return f"{self.name}({', '.join(pairs)})"
+        return ToolCall(self.name, self.arguments).signature
 
     @property
     def report(self) -> str:
@@ -146,7 +162,7 @@ class UserMessage:
 @dataclass(frozen=True, eq=False)
 class AssistantMessage:
     text: str
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
     tokens: tuple[str, list[int]] | None = field(default=None, repr=False)
     """A vocabulary's id and the very tokens decoded, which keep the KV cache valid."""
     usage: Usage = Usage()
@@ -167,6 +183,11 @@ class ToolResultsMessage:
 
 
 Message = UserMessage | AssistantMessage | ToolResultsMessage
+
+
+def shared_instructions(tools: Iterable[ToolDefinition]) -> list[str]:
+    """The guidance that comes with these tools, each text once."""
+    return list(dict.fromkeys(tool.instructions for tool in tools if tool.instructions))
 
 
 def media_of(message: Message) -> list[Media]:

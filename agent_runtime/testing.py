@@ -1,26 +1,28 @@
 """A model that follows a script, for tests of agents and tools."""
 
 import asyncio
+import copy
 import json
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from agent_runtime.errors import ModelError
 from agent_runtime.events import Text
 from agent_runtime.messages import (
     AssistantMessage,
-    Call,
     Message,
     Modality,
     Prompt,
+    ToolCall,
     ToolDefinition,
     ToolResultsMessage,
     Usage,
 )
 from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
 from agent_runtime.models.prices import FREE, Prices
+from agent_runtime.models.profile import NEUTRAL, ProfileOverride, overridden
 from agent_runtime.run_context import NO_RUN, RunContext
 
 ScriptedTurn = str | Sequence[tuple[str, dict[str, Any]]]
@@ -32,7 +34,7 @@ class ScriptedModel:
     It counts four characters as a token, and writes summaries without using up a turn.
     """
 
-    name, distractible = "scripted", False
+    name, profile = "scripted", NEUTRAL
 
     def __init__(
         self,
@@ -46,6 +48,11 @@ class ScriptedModel:
         self.context_limit, self.context_tokens = context_limit, 4096
         self.prompts: list[Prompt] = []
         """What the model was shown for each turn."""
+
+    def with_profile(self, override: ProfileOverride) -> Self:
+        other = copy.copy(self)
+        other.profile = overridden(self.profile, override)
+        return other
 
     def count(self, prompt: Prompt) -> int:
         texts = [prompt.instructions, *map(_text, prompt.messages)]
@@ -81,7 +88,7 @@ class ScriptedModel:
             raise ModelError(
                 f"A turn has at most {params.max_calls} calls, and the script has {len(turn)}."
             )
-        calls = tuple(Call(name, arguments) for name, arguments in turn)
+        calls = tuple(ToolCall(name, arguments) for name, arguments in turn)
         for call in calls:
             listen(call)
             await asyncio.sleep(0)

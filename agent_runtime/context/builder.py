@@ -48,7 +48,7 @@ class PromptBuilder:
         self._notes = ["\n".join(remarks)]
         self._clipper = Truncator(self._request.text)
         self._recall = Recall(conversation, embedder, frame)
-        if offer.has_tools or not frame.model.distractible:
+        if offer.has_tools or frame.model.profile.recall_alone:
             offer.lend(RECALL, self._recall.tool())
         self._begun = False
         self._bare = 0

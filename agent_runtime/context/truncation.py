@@ -4,7 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from agent_runtime.context.view import PromptEntry, as_text, texts
-from agent_runtime.messages import AssistantMessage, Call, Message, ToolResultsMessage, UserMessage
+from agent_runtime.messages import (
+    AssistantMessage,
+    Call,
+    Message,
+    ToolCall,
+    ToolResultsMessage,
+    UserMessage,
+)
 from agent_runtime.retrieval.proximity import ProximityMatch, ProximitySearch, around, merged
 
 MIN_CHARACTERS = 80
@@ -69,8 +76,8 @@ class Truncator:
             )
             return replace(shown, calls=tuple(calls))
         if isinstance(whole, AssistantMessage):
-            calls = (self._arguments(call, cap, name) for call in whole.calls)
-            return AssistantMessage(self._text(whole.text, cap, name), tuple(calls))
+            written = (self._arguments(call, cap, name) for call in whole.calls)
+            return AssistantMessage(self._text(whole.text, cap, name), tuple(written))
         assert isinstance(shown, UserMessage)
         return replace(shown, text=self._text(whole.text, cap, name))
 
@@ -78,7 +85,7 @@ class Truncator:
         error = call.error and self._text(call.error, cap, name)
         return replace(call, output=self._text(call.output, cap, name), error=error)
 
-    def _arguments(self, call: Call, cap: int, name: str) -> Call:
+    def _arguments(self, call: ToolCall, cap: int, name: str) -> ToolCall:
         def clipped(value: object) -> object:
             short = self._text(text := as_text(value), cap, name)
             return value if short is text else short

@@ -13,6 +13,7 @@ from agent_runtime.messages import (
     Media,
     Message,
     Timing,
+    ToolCall,
     ToolResultsMessage,
     Usage,
     UserMessage,
@@ -53,7 +54,7 @@ def to_message(parts: list[Record]) -> Message:
     if record["role"] == "assistant":
         return AssistantMessage(
             record["text"],
-            tuple(Call(**call) for call in record["calls"]),
+            tuple(ToolCall(**call) for call in record["calls"]),
             usage=Usage(**record["usage"]),
             timing=record["timing"] and Timing(**record["timing"]),
         )

@@ -81,10 +81,8 @@ def _turn(reply: AssistantMessage, results: ToolResultsMessage | None, index: in
     step: Json = {"source": "agent", "message": reply.text, "metrics": _metrics(reply.usage)}
     if reply.timing:
         step |= {"timestamp": _iso(reply.timing.started), "extra": {"timing": asdict(reply.timing)}}
-    calls = [
-        (call.id or f"call_{index}_{number}", call)
-        for number, call in enumerate(results.calls if results else reply.calls)
-    ]
+    made = results.calls if results else [Call(call.name, call.arguments) for call in reply.calls]
+    calls = [(call.id or f"call_{index}_{number}", call) for number, call in enumerate(made)]
     if calls:
         step["tool_calls"] = [_call(id, call) for id, call in calls]
     if calls and results:

@@ -153,7 +153,7 @@ def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -
 
     with quiet():  # The stock model runs only for a check, so its advice on speed would mislead.
         vocabulary = ChatTokenizer(folder)
-        dialect = pick_dialect(options.dialect, vocabulary.template)
+        dialect = pick_dialect(options.dialect, vocabulary.template, name)
         for draft in set(drafts.values()):
             if ChatTokenizer(draft).id != vocabulary.id:
                 raise ConfigError(

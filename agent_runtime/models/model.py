@@ -1,11 +1,19 @@
 """What the agent needs of a model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from agent_runtime.events import Prefill, Text
-from agent_runtime.messages import AssistantMessage, Call, Modality, Prompt, ToolDefinition, Usage
+from agent_runtime.messages import (
+    AssistantMessage,
+    Modality,
+    Prompt,
+    ToolCall,
+    ToolDefinition,
+    Usage,
+)
+from agent_runtime.models.profile import ModelProfile, ProfileOverride
 from agent_runtime.run_context import NO_RUN, RunContext
 
 MAX_CALLS = 32
@@ -41,18 +49,11 @@ class ModelResponse:
     reply: AssistantMessage
     usage: Usage
     cut_off: bool = False
-
-    def second_try(self, params: GenerationParams) -> GenerationParams | None:
-        """For asking again without tools. None if `max_tokens` would not pay for the prompt too."""
-        left = params.max_tokens
-        if left is not None:
-            left -= self.usage.output_tokens + self.usage.input_tokens
-            if left < 1:
-                return None
-        return replace(params, tools=(), must_call=False, max_tokens=left)
+    declined: bool = False
+    """The model said only that no tool fits. The loop then asks again without tools."""
 
 
-Listener = Callable[[Prefill | Text | Call], None]
+Listener = Callable[[Prefill | Text | ToolCall], None]
 
 
 @runtime_checkable
@@ -65,8 +66,11 @@ class Model(Protocol):
         """What it reads besides text. Its prompts hold no other media, and it shows them all."""
 
     @property
-    def distractible(self) -> bool:
-        """A tool that it does not need spoils its answers, so it gets no `recall` on its own."""
+    def profile(self) -> ModelProfile:
+        """What was tuned to this model."""
+
+    def with_profile(self, override: ProfileOverride) -> "Model":
+        """The same loaded model under another profile. This one is left as it is."""
 
     @property
     def context_limit(self) -> int:

@@ -14,9 +14,9 @@ from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, Overloaded
 from agent_runtime.events import Prefill, Text
 from agent_runtime.messages import (
-    Call,
     Modality,
     Prompt,
+    ToolCall,
     ToolDefinition,
     Usage,
     UserMessage,
@@ -31,6 +31,7 @@ from agent_runtime.models.model import (
     ModelResponse,
     max_prompt_tokens,
 )
+from agent_runtime.models.profile import ModelProfile, ProfileOverride
 from agent_runtime.run_context import NO_RUN, RunContext
 
 log = logging.getLogger("agent_runtime")
@@ -103,8 +104,15 @@ class Router:
         return frozenset(kind for model in self.models for kind in model.takes)
 
     @property
-    def distractible(self) -> bool:
-        return all(model.distractible for model in self.models)
+    def profile(self) -> ModelProfile:
+        """For what is decided before a model is chosen. Each model still writes its own prompt."""
+        return self.models[-1].profile
+
+    def with_profile(self, override: ProfileOverride) -> "Router":
+        def load(member: _Member) -> Model:
+            return self._load(member).with_profile(override)
+
+        return Router(*(partial(load, member) for member in self._members), rule=self._rule)()
 
     @property
     def context_limit(self) -> int:
@@ -133,7 +141,7 @@ class Router:
         requests = [m for m in prompt.messages if isinstance(m, UserMessage) and not m.from_runtime]
         started, failures = False, list[ModelError]()
 
-        def watch(update: Prefill | Text | Call) -> None:
+        def watch(update: Prefill | Text | ToolCall) -> None:
             nonlocal started
             started |= not isinstance(update, Prefill)
             listen(update)

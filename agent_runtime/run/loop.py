@@ -15,11 +15,14 @@ from agent_runtime.events import Emit, Notice, Prefill, Text
 from agent_runtime.messages import (
     AssistantMessage,
     Call,
+    Prompt,
     Result,
     StopReason,
     Timing,
+    ToolCall,
     ToolResultsMessage,
     UserMessage,
+    without_tools,
 )
 from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
 from agent_runtime.run.budget import BudgetExceeded, BudgetTracker
@@ -106,17 +109,22 @@ class Run:
         def record() -> None:
             """However the turn ends, calls that started stay on record, so none is run again."""
             calls = executor.calls
-            so_far = AssistantMessage("", tuple(Call(call.name, call.arguments) for call in calls))
+            so_far = AssistantMessage(
+                "", tuple(ToolCall(call.name, call.arguments) for call in calls)
+            )
             results = [ToolResultsMessage(tuple(calls))] if calls else []
             self.conversation.rewrite(position, turn.reply if turn else so_far, *results)
             self.progress.step, self.progress.waiting = step, list(executor.waiting)
 
-        def listen(update: Prefill | Text | Call) -> None:
+        def listen(update: Prefill | Text | ToolCall) -> None:
             nonlocal first_output
             if not (isinstance(update, Prefill) and update.done < update.total):
                 first_output = first_output or time.time()
-            if isinstance(update, Call):
-                executor.start(replace(update, step=step, id=f"call_{uuid.uuid4().hex[:12]}"))
+            if isinstance(update, ToolCall):
+                id = f"call_{uuid.uuid4().hex[:12]}"
+                executor.start(
+                    Call(update.name, update.arguments, error=update.error, step=step, id=id)
+                )
             else:
                 self.emit(update)
 
@@ -152,7 +160,13 @@ class Run:
                 struggling=self.progress.struggling,
             )
             try:
-                return await self.meter.generate(prompt, size, params, listen)
+                turn = await self.meter.generate(prompt, size, params, listen)
+                if not turn.declined:
+                    return turn
+                bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
+                params = replace(params, tools=(), must_call=False)
+                second = await self.meter.generate(bare, size, params, listen)
+                return replace(second, usage=turn.usage + second.usage)
             except ContextOverflow:
                 if has_begun() or not retries:
                     raise

@@ -3,7 +3,8 @@ import copy
 
 import pytest
 
-from agent_runtime import Agent, ConfigError, Context, Conversation, ToolError, sessions, tool
+from agent_runtime import Agent, ConfigError, Context, Conversation, ToolError, tool
+from agent_runtime.run import sessions
 from agent_runtime.run.executor import WAITING
 from agent_runtime.testing import ScriptedModel
 

@@ -15,8 +15,8 @@ from agent_runtime import (
     ModelError,
     Prices,
     Usage,
-    traces,
 )
+from agent_runtime.run import tracing
 from agent_runtime.testing import ScriptedModel
 
 
@@ -96,30 +96,30 @@ def test_a_bad_budget_is_refused(make):
 
 
 @pytest.fixture
-def tracing(monkeypatch):
+def spans(monkeypatch):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(traces, "_tracer", provider.get_tracer("test"))
+    monkeypatch.setattr(tracing, "_tracer", provider.get_tracer("test"))
     return exporter.get_finished_spans
 
 
 @pytest.mark.parametrize("capture", ["", "true"])
-def test_spans_nest_and_hold_content_only_when_asked(tracing, monkeypatch, capture):
-    monkeypatch.setenv(traces.CAPTURE, capture)
+def test_spans_nest_and_hold_content_only_when_asked(spans, monkeypatch, capture):
+    monkeypatch.setenv(tracing.CAPTURE, capture)
     model = ScriptedModel([[("look", {"n": 1}), ("look", {"n": "secret"})], "A secret."])
-    with traces._tracer.start_as_current_span("request") as outer:
+    with tracing._tracer.start_as_current_span("request") as outer:
         result = Agent(model, [look], instructions="secret").run("My secret.")
-    *inner, run, _ = tracing()
+    *inner, run, _ = spans()
     assert sorted(s.name for s in inner) == ["chat scripted"] * 2 + ["execute_tool look"] * 2
     assert run.parent.span_id == outer.context.span_id
     assert all(span.parent.span_id == run.context.span_id for span in inner)
     assert run.attributes["gen_ai.usage.input_tokens"] == result.usage.input_tokens
     assert sum("error.type" in span.attributes for span in inner) == 1
-    assert ("secret" in json.dumps([span.to_json() for span in tracing()])) == bool(capture)
+    assert ("secret" in json.dumps([span.to_json() for span in spans()])) == bool(capture)
 
 
-def test_a_failure_is_traced_by_its_type_alone(tracing):
+def test_a_failure_is_traced_by_its_type_alone(spans):
     with pytest.raises(ModelError):
         Agent(ScriptedModel([])).run("Go.")
-    assert [span.attributes["error.type"] for span in tracing()] == ["ModelError"] * 2
-    assert not any("no turn left" in span.to_json() for span in tracing())
+    assert [span.attributes["error.type"] for span in spans()] == ["ModelError"] * 2
+    assert not any("no turn left" in span.to_json() for span in spans())

@@ -38,7 +38,8 @@ def stock_chat(family, calls):
     results = [
         {"role": "tool", "tool_call_id": f"c{i}", "content": c.output} for i, c in enumerate(calls)
     ]
-    system, tools = "Be brief.", [{"type": "function", "function": vars(WEATHER)}]
+    defined = {key: getattr(WEATHER, key) for key in ("name", "description", "parameters")}
+    system, tools = "Be brief.", [{"type": "function", "function": defined}]
     if name in ("smollm2", "generic") or family.template == "smollm3":  # These drop `tool_calls`.
         reply = {
             "role": "assistant",

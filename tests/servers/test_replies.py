@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_runtime.messages import ToolCall
 from agent_runtime import Agent, Call, ContextOverflow, ModelError, Overloaded, load_model
 from agent_runtime.events import Text
 from agent_runtime.models.formats import DIALECTS
@@ -211,4 +212,4 @@ def test_written_calls_are_read_however_they_are_split(cities, size):
 def test_a_written_call_with_no_grammar_may_be_malformed(bad):
     good = {"name": "weather", "arguments": {"city": "Oslo"}}
     first, second = read(f"<tool_call>[{json.dumps(good)}, {bad}]</tool_call>", 3).calls
-    assert (first, second.name) == (Call(**good), MALFORMED)
+    assert (first, second.name) == (ToolCall(**good), MALFORMED)

@@ -12,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image as pillow
 
+from agent_runtime import Agent, Tool
+from agent_runtime.messages import ToolCall
 from agent_runtime import Call, ConfigError, ContextOverflow, Image, ModelError, load_model
 from agent_runtime.events import Text
 from agent_runtime.messages import (
@@ -177,7 +179,7 @@ def test_ollama_is_made_to_call_by_a_schema(mock):
     turn = ask(
         load_model(server.url), tools=(TIME, ToolDefinition("trip", "", nested)), must_call=True
     )
-    assert (turn.reply.text, turn.reply.calls) == ("", (Call(**call),))
+    assert (turn.reply.text, turn.reply.calls) == ("", (ToolCall(**call),))
     [body] = server.sent()
     valid = Draft202012Validator(body["response_format"]["json_schema"]["schema"]).is_valid
     assert valid([call]) and not valid([]) and not valid([call | {"arguments": {"at": {}}}])
@@ -194,11 +196,12 @@ def test_ollama_is_made_to_call_by_a_schema(mock):
 )
 def test_tools_are_written_for_a_server_that_would_ignore_them(mock, kind, pages, field):
     server = mock(kind, says("<tool_call>[]</tool_call>"), says("Hello."), **pages)
-    turn = ask(load_model(server.url), UserMessage("Hi", tools=(TIME,)))
+    with Agent(server.url, [Tool(TIME.name, TIME.description, TIME.parameters, str)]) as agent:
+        result = agent.run("Hi")
     declined, again = server.sent()
     assert "tools" not in declined and "time" in json.dumps(declined[field])
     assert again["messages"] == [{"role": "user", "content": "Hi"}]
-    assert (turn.reply.text, turn.usage.input_tokens) == ("Hello.", 200)
+    assert (result.output, result.usage.input_tokens) == ("Hello.", 200)
 
 
 @pytest.mark.parametrize("kind", KINDS)

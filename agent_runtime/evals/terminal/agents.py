@@ -14,7 +14,14 @@ from agent_runtime.agent import Agent
 from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import ConfigError, ContextOverflow
 from agent_runtime.evals.trajectory import to_atif, usage_of
-from agent_runtime.messages import AssistantMessage, Call, Message, ToolResultsMessage, Usage
+from agent_runtime.messages import (
+    AssistantMessage,
+    Call,
+    Message,
+    ToolCall,
+    ToolResultsMessage,
+    Usage,
+)
 from agent_runtime.sandbox import Execution, Sandbox
 from agent_runtime.sandbox.sandbox import redirected
 
@@ -33,7 +40,7 @@ class Transcript:
     async def record(self, name: str, work: Awaitable[Execution], **arguments: str) -> Execution:
         """Note a call that no model made."""
         call = Call(name, arguments, started=time.time())
-        self.messages.append(AssistantMessage("", (call,)))
+        self.messages.append(AssistantMessage("", (ToolCall(name, arguments),)))
         done = await work
         error = f"Exit code {done.exit_code}" if done.exit_code else None
         seconds = time.time() - call.started

@@ -1,28 +1,33 @@
-"""One file for each family's way of writing tools, calls and results."""
+"""Call formats: the syntax in which each model family writes calls. Users name one as `dialect`."""
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.formats.gemma4 import Gemma4
-from agent_runtime.models.formats.generic import Generic
+from agent_runtime.models.formats.generic import Generic, SmolLM2
 from agent_runtime.models.formats.hermes import Hermes
 from agent_runtime.models.formats.llama3 import Llama3
 from agent_runtime.models.formats.mistral import Mistral
 from agent_runtime.models.formats.qwen35 import Qwen35
-from agent_runtime.models.formats.smollm2 import SmolLM2
+from agent_runtime.models.profile import SMOLLM2, profile_for
 
 DIALECTS: dict[str, CallFormat] = {
     d.name: d for d in (Qwen35(), Hermes(), Llama3(), Mistral(), Gemma4(), SmolLM2(), Generic())
 }
 
 
-def pick_dialect(name: str | None, template: str) -> CallFormat:
-    """The named dialect, or else the first that recognises the chat template."""
+def pick_dialect(name: str | None, template: str, model: str = "") -> CallFormat:
+    """The named format, or else the first that recognises the chat template.
+
+    It has the built-in profile of the `model` with that template.
+    """
+    profile = profile_for(model, template)
     native = next(dialect for dialect in DIALECTS.values() if dialect.recognises(template))
     if name is None:
-        return native
+        return type(native)(profile)
     for known, dialect in DIALECTS.items():
         if _plain(known) == _plain(name):
-            return type(dialect)(native=dialect is native)
+            chosen = SMOLLM2 if isinstance(dialect, SmolLM2) and dialect is not native else profile
+            return type(dialect)(chosen, native=dialect is native)
     raise ConfigError(f"dialect is one of {', '.join(DIALECTS)}, not {name!r}.")
 
 

@@ -1,19 +1,32 @@
-"""What a dialect is."""
+"""The base class of the call formats."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from agent_runtime.messages import Call, Calls, ToolDefinition, ToolResultsMessage
+from agent_runtime.messages import (
+    Call,
+    Calls,
+    Prompt,
+    ToolCall,
+    ToolDefinition,
+    ToolResultsMessage,
+    shared_instructions,
+)
+from agent_runtime.models.formats.listing import compact
 from agent_runtime.models.grammar.lark import LarkBuilder
+from agent_runtime.models.grammar.parameters import as_dict
 from agent_runtime.models.model import GenerationParams
+from agent_runtime.models.profile import NEUTRAL, ModelProfile
 
 Chat = list[dict[str, Any]]
 
-_ANSWER_NEXT = "Now answer my question in plain words, using these results."
-_CALL_NEXT = "Now make the call that my question needs, or say why it cannot be done."
+_TOOLS_PROMPT = (
+    "{instructions}You can call these tools:\n{tools}\n\nTo call, reply like this:\n{example}"
+)
 
 
 def dumps(value: object) -> str:
@@ -27,7 +40,7 @@ def name_at(text: str, at: int, names: Iterable[str], then: str) -> str | None:
 
 @dataclass(frozen=True)
 class ThoughtMarks:
-    """What stands around a thought."""
+    """The text that opens a thought, closes it, and follows it."""
 
     start: str
     end: str
@@ -35,21 +48,27 @@ class ThoughtMarks:
 
 
 class CallFormat(ABC):
-    """By default, the model's chat template writes the tools and the results."""
+    """Writes, constrains and parses one family's calls. Its wording comes from the profile."""
 
     name: str
     opener = "<tool_call>"
     """The text or token that starts a turn's calls."""
     after_text: str | None = ""
     """What parts a turn's text from its calls. None if a turn never has both."""
-    thought = ThoughtMarks("<think>", "</think>", "\n\n")
-    refusals: tuple[str, ...] = ()
-    """The starts of stock replies that mean only that no tool fits."""
-    suggestible = 0.0
-    """The weight of `Rules.odds` on the logits, for a family that chooses tools badly."""
+    default_thought = ThoughtMarks("<think>", "</think>", "\n\n")
+    in_template = True
+    """The family's chat template can write tools and results."""
 
-    def __init__(self, *, native: bool = True) -> None:
-        self._native = native  # Otherwise the template knows another format, or none.
+    def __init__(self, profile: ModelProfile = NEUTRAL, *, native: bool = True) -> None:
+        """`native` is false when the model's own template uses another format."""
+        self.profile, self._native = profile, native and self.in_template
+        gap = profile.thought_gap
+        self.thought = (
+            self.default_thought if gap is None else replace(self.default_thought, gap=gap)
+        )
+
+    def with_profile(self, profile: ModelProfile) -> Self:
+        return type(self)(profile, native=self._native)
 
     @abstractmethod
     def recognises(self, template: str) -> bool: ...
@@ -62,12 +81,10 @@ class CallFormat(ABC):
         """The grammar of all that follows the first opener."""
 
     @abstractmethod
-    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
+    def read_call(
+        self, text: str, tools: Mapping[str, ToolDefinition]
+    ) -> tuple[ToolCall, int] | None:
         """The first whole call in `text`, which the grammar wrote, and where it ends."""
-
-    def call_bias(self, tools: Sequence[ToolDefinition]) -> float:
-        """Added to the logit of starting a turn with a call, for a family too keen or too shy."""
-        return 0.0
 
     def openers(self, params: GenerationParams) -> list[str]:
         """The texts by which the reader knows that calls have begun."""
@@ -92,42 +109,62 @@ class CallFormat(ABC):
         return {"type": "function", "function": spec}
 
     def write_tool(self, tool: ToolDefinition) -> str:
-        return dumps(self.describe(tool))
+        return dumps(compact(tool) if self.profile.tool_style == "compact" else self.describe(tool))
 
     def write_tools(self, tools: Sequence[ToolDefinition]) -> str:
+        if self.profile.tool_style == "compact":
+            return f"<tools>[{', '.join(map(self.write_tool, tools))}]</tools>"
         return "<tools>\n" + "\n".join(map(self.write_tool, tools)) + "\n</tools>"
 
     def preamble(
         self, instructions: str, tools: Sequence[ToolDefinition]
     ) -> tuple[str, Chat | None]:
-        """The system message, and the tools to hand to the template."""
-        if self._native or not tools:
+        """The system message, and the tools to hand to the chat template."""
+        if not tools:
+            return instructions, None
+        if self._native and not self.profile.tools_prompt:
             return instructions, [self.describe(tool) for tool in tools]
-        example = self.write_calls([("tool_name", {"parameter": "value"})])
-        guide = f"You can call these tools:\n{self.write_tools(tools)}\n\n"
-        guide += f"To call, reply like this:\n{example}"
-        return f"{instructions}\n\n{guide}".lstrip(), None
+        template = self.profile.tools_prompt or _TOOLS_PROMPT
+        parts = {
+            "instructions": f"{instructions}\n\n" if instructions else "",
+            "tools": self.write_tools(tools),
+            "example": self.write_calls([("tool_name", {"parameter": "value"})]),
+        }
+        for needed in ("tools", "instructions"):  # A profile cannot lose either by omission.
+            if f"{{{needed}}}" not in template:
+                template = f"{{{needed}}}{template}"
+        return re.sub(r"\{(instructions|tools|example)}", lambda m: parts[m[1]], template), None
 
     def more_tools(self, tools: Sequence[ToolDefinition]) -> str:
-        return f"You can now also call these tools:\n{self.write_tools(tools)}"
+        """Introduces tools that were found after the prompt began."""
+        listed = f"You can now also call these tools:\n{self.write_tools(tools)}"
+        return "\n\n".join([listed, *shared_instructions(tools)])
 
     def results(self, calls: Sequence[Call], notes: list[str], *, last: bool) -> Chat:
-        """The messages that give results, then `notes`. A reply follows the `last` ones at once."""
+        """The messages that give results, then `notes`. `last` means that the model writes next."""
+        unfinished = notes or ToolResultsMessage(tuple(calls)).invite_a_call
+        closing = self.profile.after_errors if unfinished else self.profile.after_results
+        notes = [*notes, closing] if last and closing else notes
         if self._native:
             results = [{"role": "tool", "name": c.name, "content": c.report} for c in calls]
             return results + [{"role": "user", "content": note} for note in notes]
         alone = len(calls) == 1
         lines = "\n".join(f"{c.name}({_arguments(c, alone)}): {c.report}" for c in calls)
-        # Small models do what the last line says. Told that they may call again, they always do.
-        unfinished = notes or ToolResultsMessage(tuple(calls)).invite_a_call
-        ask = [_CALL_NEXT if unfinished else _ANSWER_NEXT] * last
-        return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes, *ask])}]
+        return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes])}]
+
+    def call_bias(self, prompt: Prompt, tools: Sequence[ToolDefinition]) -> float:
+        """The profile's logit bias for starting this turn with a call."""
+        last, profile = prompt.messages[-1], self.profile
+        if isinstance(last, ToolResultsMessage) and last.invite_a_call:
+            return 0.0
+        schemas = [as_dict(s) for t in tools for s in t.parameters.get("properties", {}).values()]
+        described = schemas and all("description" in schema for schema in schemas)
+        if described and profile.described_call_bias is not None:
+            return profile.described_call_bias
+        return profile.call_bias
 
 
 def _arguments(call: Call, alone: bool) -> str:
-    """Enough of a call's arguments to tell it from its siblings.
-
-    Shown the start of its code again, a small model describes the code before it answers.
-    """
+    """Enough of a call's arguments to tell it from the other calls of its turn."""
     values = (dumps(value) for value in call.arguments.values())
     return ", ".join(v if len(v) <= 60 else f"{'' if alone else v[:60]}..." for v in values)

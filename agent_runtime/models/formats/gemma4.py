@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from agent_runtime.messages import Call, Calls, Schema, ToolDefinition
+from agent_runtime.messages import Call, Calls, Schema, ToolCall, ToolDefinition
 from agent_runtime.models.formats.base import CallFormat, Chat, ThoughtMarks, dumps, name_at
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.parameters import Parameters, branches, constants, kind
@@ -22,9 +22,11 @@ _MAX_WIDTH = 1024
 
 
 class Gemma4(CallFormat):
+    """Each call is a name and an object in Gemma's own notation."""
+
     name = "gemma4"
     opener = "<|tool_call>"
-    thought = ThoughtMarks("<|channel>", "<channel|>")
+    default_thought = ThoughtMarks("<|channel>", "<channel|>")
 
     def recognises(self, template: str) -> bool:
         return "<|tool_call>call:" in template
@@ -60,7 +62,9 @@ class Gemma4(CallFormat):
         call = lark.rule(f'"call:" ({options}) {lark.tag(_CLOSER)}')
         return lark.repeat(call, lark.tag(self.opener), params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
+    def read_call(
+        self, text: str, tools: Mapping[str, ToolDefinition]
+    ) -> tuple[ToolCall, int] | None:
         head = f"{self.opener}call:"
         if _CLOSER not in text or not (name := name_at(text, len(head), tools, "{")):
             return None
@@ -69,7 +73,7 @@ class Gemma4(CallFormat):
         except (ValueError, IndexError, RecursionError):
             return None
         whole = text.startswith(_CLOSER, end)
-        return (Call(name, arguments), end + len(_CLOSER)) if whole else None
+        return (ToolCall(name, arguments), end + len(_CLOSER)) if whole else None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, Calls, ToolDefinition
+from agent_runtime.messages import Calls, ToolCall, ToolDefinition
 from agent_runtime.models.formats import json_calls
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.grammar.lark import LarkBuilder
@@ -10,10 +10,10 @@ from agent_runtime.models.model import GenerationParams
 
 
 class Generic(CallFormat):
-    name = "generic"
+    """Calls as one JSON list, which any chat model can be asked to write."""
 
-    def __init__(self, *, native: bool = False) -> None:
-        super().__init__(native=False)
+    name = "generic"
+    in_template = False
 
     def recognises(self, template: str) -> bool:
         return True
@@ -27,5 +27,16 @@ class Generic(CallFormat):
         # An empty list lets a model that has begun to call find that no tool fits.
         return f'"[" {listed}{"" if params.must_call else "?"} "]" {lark.tag("</tool_call>")}'
 
-    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
+    def read_call(
+        self, text: str, tools: Mapping[str, ToolDefinition]
+    ) -> tuple[ToolCall, int] | None:
         return json_calls.read_call(text)
+
+
+class SmolLM2(Generic):
+    """SmolLM2 was trained on the generic format, though its template ignores tools."""
+
+    name = "smollm2"
+
+    def recognises(self, template: str) -> bool:
+        return "named SmolLM" in template and "tool" not in template

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, Calls, ToolDefinition
+from agent_runtime.messages import Calls, ToolCall, ToolDefinition
 from agent_runtime.models.formats import json_calls
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.grammar.lark import LarkBuilder
@@ -10,6 +10,8 @@ from agent_runtime.models.model import GenerationParams
 
 
 class Hermes(CallFormat):
+    """Each call is JSON in a `<tool_call>` of its own."""
+
     name = "hermes"
     after_text = "\n"
 
@@ -24,5 +26,7 @@ class Hermes(CallFormat):
         body = lark.rule(f'"\\n" {call} "\\n" {lark.tag("</tool_call>")}')
         return lark.repeat(body, f'"\\n" {lark.tag(self.opener)}', params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
+    def read_call(
+        self, text: str, tools: Mapping[str, ToolDefinition]
+    ) -> tuple[ToolCall, int] | None:
         return json_calls.read_call(text)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from agent_runtime.messages import Call, ToolDefinition
+from agent_runtime.messages import ToolCall, ToolDefinition
 from agent_runtime.models.formats.base import dumps
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.parameters import Parameters
@@ -25,9 +25,9 @@ def call_rule(lark: LarkBuilder, tools: Sequence[ToolDefinition]) -> str:
     return lark.rule(f"""{literal('{"name": ')} ({" | ".join(options)}) "}}" """)
 
 
-def read_call(text: str, key: str = "arguments") -> tuple[Call, int] | None:
+def read_call(text: str, key: str = "arguments") -> tuple[ToolCall, int] | None:
     found = read_object(text, 0)
-    return (Call(found[0]["name"], found[0][key]), found[1]) if found else None
+    return (ToolCall(found[0]["name"], found[0][key]), found[1]) if found else None
 
 
 def read_object(text: str, start: int) -> tuple[dict[str, Any], int] | None:

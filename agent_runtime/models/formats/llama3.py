@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, Calls, ToolDefinition
+from agent_runtime.messages import Calls, ToolCall, ToolDefinition
 from agent_runtime.models.formats import json_calls
 from agent_runtime.models.formats.base import CallFormat, dumps
 from agent_runtime.models.grammar.lark import LarkBuilder
@@ -15,6 +15,8 @@ _KEY = '"parameters": '
 
 
 class Llama3(CallFormat):
+    """Calls are bare JSON objects, joined by semicolons."""
+
     name = "llama3"
     opener = '{"name": '
     after_text = None
@@ -49,7 +51,9 @@ class Llama3(CallFormat):
         call = lark.rule(f'({options}) "}}"')
         return lark.repeat(call, literal(f"; {self.opener}"), params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
+    def read_call(
+        self, text: str, tools: Mapping[str, ToolDefinition]
+    ) -> tuple[ToolCall, int] | None:
         return json_calls.read_call(text, "parameters")
 
 

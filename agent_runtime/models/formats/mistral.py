@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agent_runtime.messages import Call, Calls, ToolDefinition
+from agent_runtime.messages import Calls, ToolCall, ToolDefinition
 from agent_runtime.models.formats import json_calls
 from agent_runtime.models.formats.base import CallFormat, ThoughtMarks, dumps, name_at
 from agent_runtime.models.grammar.lark import LarkBuilder
@@ -14,9 +14,11 @@ _ARGS = "[ARGS]"
 
 
 class Mistral(CallFormat):
+    """Each call is a name and JSON arguments, after Mistral's control tokens."""
+
     name = "mistral"
     opener = "[TOOL_CALLS]"
-    thought = ThoughtMarks("[THINK]", "[/THINK]")
+    default_thought = ThoughtMarks("[THINK]", "[/THINK]")
 
     def recognises(self, template: str) -> bool:
         return self.opener in template and _ARGS in template and "[CALL_ID]" not in template
@@ -31,8 +33,10 @@ class Mistral(CallFormat):
         )
         return lark.repeat(lark.rule(options), lark.tag(self.opener), params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
+    def read_call(
+        self, text: str, tools: Mapping[str, ToolDefinition]
+    ) -> tuple[ToolCall, int] | None:
         name = name_at(text, len(self.opener), tools, _ARGS + "{")
         if name and (found := json_calls.read_object(text, len(self.opener + name + _ARGS))):
-            return Call(name, found[0]), found[1]
+            return ToolCall(name, found[0]), found[1]
         return None

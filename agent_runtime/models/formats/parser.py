@@ -3,7 +3,7 @@
 import codecs
 
 from agent_runtime.events import Text
-from agent_runtime.messages import Call
+from agent_runtime.messages import ToolCall
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.formats.turn_grammar import Thought
 from agent_runtime.models.model import GenerationParams, Listener
@@ -22,7 +22,7 @@ class StreamingToolParser:
         self._unread = ""
         self._calling = False
         self.text = ""
-        self.calls: list[Call] = []
+        self.calls: list[ToolCall] = []
         self.declined = False
 
     def feed(self, data: bytes) -> None:
@@ -40,7 +40,11 @@ class StreamingToolParser:
     def finish(self, *, cut_off: bool) -> None:
         if self._calling:
             self.declined = not (self.calls or self.text.strip() or cut_off)
-        elif self._tools and not self.text and self._unread.startswith(self._dialect.refusals):
+        elif (
+            self._tools
+            and not self.text
+            and self._unread.startswith(self._dialect.profile.refusals)
+        ):
             self.declined = not self._params.answer
         if not (self._calling or self.declined or self._thought == "open"):
             self._say(len(self._unread))
@@ -68,7 +72,9 @@ class StreamingToolParser:
         elif opener in unread:
             self._say(unread.index(opener))
             self._calling = True
-        elif self.text or not any(r.startswith(unread[: len(r)]) for r in self._dialect.refusals):
+        elif self.text or not any(
+            r.startswith(unread[: len(r)]) for r in self._dialect.profile.refusals
+        ):
             # What may yet become the opener is held back.
             held = next(n for n in range(len(opener), -1, -1) if unread.endswith(opener[:n]))
             self._say(len(unread) - held)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agent_runtime.messages import Call, Calls, Schema, ToolDefinition
+from agent_runtime.messages import Calls, Schema, ToolCall, ToolDefinition
 from agent_runtime.models.formats.base import CallFormat, dumps
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.parameters import Parameters, branches, constants, kind
@@ -28,6 +28,8 @@ _ONLY_VALUES: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
 
 
 class Qwen35(CallFormat):
+    """Each call is a function tag with a tag for each parameter."""
+
     name = "qwen3.5"
     after_text = "\n\n"
 
@@ -48,7 +50,9 @@ class Qwen35(CallFormat):
         body = lark.rule(f'"\\n<function=" ({options}) "</function>\\n" {lark.tag("</tool_call>")}')
         return lark.repeat(body, f'"\\n" {lark.tag(self.opener)}', params.max_calls)
 
-    def read_call(self, text: str, tools: Mapping[str, ToolDefinition]) -> tuple[Call, int] | None:
+    def read_call(
+        self, text: str, tools: Mapping[str, ToolDefinition]
+    ) -> tuple[ToolCall, int] | None:
         head = _FUNCTION.search(text) if "</function>" in text else None
         if head is None:
             return None
@@ -59,7 +63,7 @@ class Qwen35(CallFormat):
             position = found.end()
         if not text.startswith("</function>", position):
             return None
-        return Call(head[1], arguments), position + len("</function>")
+        return ToolCall(head[1], arguments), position + len("</function>")
 
 
 def _write(value: Any) -> str:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_runtime.errors import ModelError, cause_of
+from agent_runtime.models.profile import profile_for
 
 log = logging.getLogger("agent_runtime")
 
 _FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
-_DRAFT_MODELS = {"HuggingFaceTB/SmolLM2-1.7B-Instruct": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
 
 def find_model(name: str, *, weights: bool = True) -> Path:
@@ -57,7 +57,7 @@ def cached_model(name: str, *, weights: bool = True) -> Path | None:
 
 def find_draft_model(name: str, *, download: bool) -> Path | None:
     """A smaller model that is known to speed `name` up on a CPU, if it can be had."""
-    if not (draft := _DRAFT_MODELS.get(name)):
+    if not (draft := profile_for(name).draft_model):
         return None
     with suppress(ModelError):
         if found := find_model(draft) if download else cached_model(draft):

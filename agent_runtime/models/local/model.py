@@ -3,6 +3,9 @@
 from contextlib import aclosing
 from dataclasses import replace
 
+from agent_runtime.models.profile import ModelProfile, ProfileOverride, overridden
+import copy
+from typing import Self
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.engine.engine import LLMEngine
 from agent_runtime.engine.request import Decoded, EngineRequest, Finished, Prefilled, common_prefix
@@ -14,11 +17,9 @@ from agent_runtime.messages import (
     Modality,
     Prompt,
     ToolDefinition,
-    ToolResultsMessage,
     Usage,
     UserMessage,
     media_of,
-    without_tools,
 )
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.formats.parser import StreamingToolParser
@@ -56,13 +57,25 @@ class LocalModel:
         )
         self.takes = frozenset[Modality](["image"] if pictures else [])
         self._transcript = PromptEncoder(vocabulary, dialect, think=think, pictures=pictures)
-        self.distractible = bool(dialect.suggestible)
+        self._think, self._pictures = think, pictures
         self.kernel = network.kernel.name
         self.context_limit = engine.context_limit
         self.context_tokens = 4096 if cpu else 32768
 
     def __repr__(self) -> str:
         return f"LocalModel(kernel={self.kernel!r}, dialect={self.dialect.name!r})"
+
+    @property
+    def profile(self) -> ModelProfile:
+        return self.dialect.profile
+
+    def with_profile(self, override: ProfileOverride) -> Self:
+        other = copy.copy(self)
+        other.dialect = self.dialect.with_profile(overridden(self.profile, override))
+        other._transcript = PromptEncoder(
+            self.vocabulary, other.dialect, think=self._think, pictures=self._pictures
+        )
+        return other
 
     def count(self, prompt: Prompt) -> int:
         return len(self._transcript.encode(prompt).tokens)
@@ -76,43 +89,6 @@ class LocalModel:
     async def generate(
         self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
-        turn, declined = await self._generate(prompt, params, listen, run)
-        if not declined:
-            return turn
-        # The model says only that no tool fits, which is no answer. Without tools it gives one.
-        if not (last := turn.second_try(params)):
-            return replace(turn, cut_off=True)
-        bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
-        second, _ = await self._generate(bare, last, listen, run)
-        return replace(second, usage=turn.usage + second.usage)
-
-    async def pin(self, prompt: Prompt, seconds: float) -> str:
-        """Keep on disk the tokens that do not depend on how the last message goes on."""
-        *earlier, last = prompt.messages
-        assert isinstance(last, UserMessage)
-        endings = (
-            replace(prompt, messages=(*earlier, replace(last, text=last.text + end)))
-            for end in ("a", "1", "\n\n.")
-        )
-        first, *others = [await self._encode(ending) for ending in endings]
-        tokens = first.tokens[: min(common_prefix(first.tokens, other.tokens) for other in others)]
-        request = EngineRequest(
-            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, images=first.pictures
-        )
-        async with aclosing(self.engine.generate(request)) as updates:
-            async for _ in updates:
-                pass
-        return self.engine.pin_id(tokens)
-
-    async def _encode(self, prompt: Prompt) -> EncodedPrompt:
-        # Decoding a photo would stall the event loop.
-        if self.takes and any(map(media_of, prompt.messages)):
-            return await in_thread(lambda: self._transcript.encode(prompt))
-        return self._transcript.encode(prompt)
-
-    async def _generate(
-        self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext
-    ) -> tuple[ModelResponse, bool]:
         encoded = await self._encode(prompt)
         size = len(encoded.tokens)
         if size >= self.context_limit:
@@ -153,16 +129,39 @@ class LocalModel:
         usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
         usage = replace(usage, image_tokens=encoded.image_tokens, video_tokens=encoded.video_tokens)
         return ModelResponse(
-            reply, replace(usage, cost=self.price(usage)), cut_off
-        ), reader.declined
+            reply, replace(usage, cost=self.price(usage)), cut_off, reader.declined
+        )
+
+    async def pin(self, prompt: Prompt, seconds: float) -> str:
+        """Keep on disk the tokens that do not depend on how the last message goes on."""
+        *earlier, last = prompt.messages
+        assert isinstance(last, UserMessage)
+        endings = (
+            replace(prompt, messages=(*earlier, replace(last, text=last.text + end)))
+            for end in ("a", "1", "\n\n.")
+        )
+        first, *others = [await self._encode(ending) for ending in endings]
+        tokens = first.tokens[: min(common_prefix(first.tokens, other.tokens) for other in others)]
+        request = EngineRequest(
+            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, images=first.pictures
+        )
+        async with aclosing(self.engine.generate(request)) as updates:
+            async for _ in updates:
+                pass
+        return self.engine.pin_id(tokens)
+
+    async def _encode(self, prompt: Prompt) -> EncodedPrompt:
+        # Decoding a photo would stall the event loop.
+        if self.takes and any(map(media_of, prompt.messages)):
+            return await in_thread(lambda: self._transcript.encode(prompt))
+        return self._transcript.encode(prompt)
 
     def _leaning(self, prompt: Prompt, params: GenerationParams) -> ToolNameLogitsProcessor | None:
-        dialect, last = self.dialect, prompt.messages[-1]
-        invited = isinstance(last, ToolResultsMessage) and last.invite_a_call
-        bias = 0 if invited else dialect.call_bias(params.tools)
-        if not params.tools or not (bias or dialect.suggestible):
+        dialect, weight = self.dialect, self.profile.retrieval_bias
+        bias = dialect.call_bias(prompt, params.tools)
+        if not params.tools or not (bias or weight):
             return None
-        names = {t.name: dialect.suggestible * params.odds.get(t.name, 0) for t in params.tools}
+        names = {t.name: weight * params.odds.get(t.name, 0) for t in params.tools}
         # Held back from a real call, a model may write one as plain text, which would not run.
         spelled = [name for name in names if name[0].islower()] + ["{", "[{"] * (not params.answer)
         opening = {self.vocabulary.encode(text)[0]: 2 * bias for text in spelled}

@@ -74,7 +74,9 @@ class ToolCallProposer:
         place = self._place(text)
         if place is None:
             heads = self._heads(self._text.start, [])
-            options = _scaled(heads, 0.9) | _scaled(dict.fromkeys(self._dialect.refusals, 1), 0.1)
+            options = _scaled(heads, 0.9) | _scaled(
+                dict.fromkeys(self._dialect.profile.refusals, 1), 0.1
+            )
             kind, options = (
                 "start",
                 _going_on(options, text[max(0, text.find(self._text.start[:2])) :]),

@@ -28,11 +28,8 @@ def write_chat(prompt: Prompt, dialect: CallFormat | None, quote: Quoter, *, med
     chat: Chat = [{"role": "system", "content": system}] if system else []
     ids = count()
     for message, after in zip(prompt.messages, [*prompt.messages[1:], None], strict=False):
-        calls = (
-            [] if isinstance(message, UserMessage) else [_quoted(c, quote) for c in message.calls]
-        )
         if isinstance(message, AssistantMessage):
-            pairs = [(call.name, call.arguments) for call in calls]
+            pairs = [(quote(call.name), quote(call.arguments)) for call in message.calls]
             text = quote(message.text)
             _add(chat, "assistant", dialect.write_reply(text, pairs) if dialect else text)
             continue
@@ -42,10 +39,11 @@ def write_chat(prompt: Prompt, dialect: CallFormat | None, quote: Quoter, *, med
         if isinstance(message, UserMessage):
             _add(chat, "user", "\n\n".join([*notes, quote(message.text)]), parts)
         elif dialect:
+            calls = [_quoted(call, quote) for call in message.calls]
             [results] = dialect.results(calls, notes, last=not isinstance(after, UserMessage))
             _add(chat, "user", results["content"], parts)
         else:
-            _add_results(chat, calls, ids)
+            _add_results(chat, [_quoted(call, quote) for call in message.calls], ids)
             if parts:  # A tool message holds only text.
                 _add(chat, "user", "These are the images that the tools returned.", parts)
     return chat

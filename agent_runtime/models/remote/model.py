@@ -1,6 +1,7 @@
 """`ServerModel`: the `Model` protocol over a server's chat completions."""
 
 import asyncio
+import copy
 import json
 import logging
 import threading
@@ -8,15 +9,17 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from itertools import count
+from typing import Self
 
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import ConfigError, ContextOverflow, ModelError
 from agent_runtime.events import Text
-from agent_runtime.messages import AssistantMessage, Prompt, ToolDefinition, without_tools
+from agent_runtime.messages import AssistantMessage, Prompt, ToolDefinition
 from agent_runtime.models.formats import DIALECTS, pick_dialect
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.formats.generic import Generic
 from agent_runtime.models.model import AnswerFormat, GenerationParams, Listener, ModelResponse
+from agent_runtime.models.profile import ProfileOverride, overridden, profile_for
 from agent_runtime.models.remote.connection import Connection, Unavailable
 from agent_runtime.models.remote.counting import Tokens, estimate
 from agent_runtime.models.remote.discovery import Server, discover
@@ -40,7 +43,9 @@ class ServerModel:
         self.name, self.url, self.price = server.model, self._connection.root, options.prices.cost
         self.takes = server.takes if options.takes is None else frozenset(options.takes)
         self.dialect = _dialect(server, options)
-        self.distractible = bool(self.dialect and self.dialect.suggestible)
+        self.profile = (
+            self.dialect.profile if self.dialect else profile_for(server.model, server.template)
+        )
         self.context_limit = _context_limit(server, options.context_limit)
         roomy = server.kind not in ("llama-server", "Ollama")
         self.context_tokens = min(32768 if roomy else 8192, self.context_limit * 3 // 4)
@@ -53,6 +58,14 @@ class ServerModel:
 
     def __repr__(self) -> str:
         return f"ServerModel({self.url!r}, served_name={self.name!r})"
+
+    def with_profile(self, override: ProfileOverride) -> Self:
+        other = copy.copy(self)
+        other.profile = overridden(self.profile, override)
+        other.dialect = self.dialect and self.dialect.with_profile(other.profile)
+        other._requests = replace(self._requests, dialect=other.dialect)
+        other._tokens = Tokens(self._connection, other._requests)
+        return other
 
     def count(self, prompt: Prompt) -> int:
         return self._tokens.count(prompt)
@@ -73,17 +86,19 @@ class ServerModel:
             # A constraint on the answer would rule out calls, so the model first writes freely.
             free = bool(answer and params.tools and not self._requests.covers_both(answer))
             first = replace(params, answer=None) if free else params
-            turn, declined = await self._request(prompt, first, listen, hold_text=free)
-            if declined:  # It says only that no tool fits. Without tools it gives an answer.
-                prompt = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
-            elif not (answer and free) or turn.reply.calls or turn.cut_off:
+            turn = await self._request(prompt, first, listen, hold_text=free)
+            if not (answer and free) or turn.reply.calls or turn.cut_off or turn.declined:
                 return turn
-            elif _fits(turn.reply.text, answer):
+            if _fits(turn.reply.text, answer):
                 listen(Text(turn.reply.text))
                 return turn
-            if not (last := turn.second_try(params)):
-                return replace(turn, cut_off=True)
-            second, _ = await self._request(prompt, last, listen, hold_text=False)
+            last = replace(params, tools=(), must_call=False)
+            if params.max_tokens:  # The second request's prompt must be paid for too.
+                left = params.max_tokens - turn.usage.output_tokens - turn.usage.input_tokens
+                if left < 1:
+                    return replace(turn, cut_off=True)
+                last = replace(last, max_tokens=left)
+            second = await self._request(prompt, last, listen, hold_text=False)
             return replace(second, usage=turn.usage + second.usage)
 
     @asynccontextmanager
@@ -100,8 +115,7 @@ class ServerModel:
 
     async def _request(
         self, prompt: Prompt, params: GenerationParams, listen: Listener, *, hold_text: bool
-    ) -> tuple[ModelResponse, bool]:
-        """A turn, and whether the model only declined to call."""
+    ) -> ModelResponse:
         requests, must_call = self._requests, params.must_call and bool(params.tools)
         if must_call and self.server.kind == "Ollama":  # Only a schema can make it call.
             requests = replace(requests, dialect=self.dialect or GENERIC)
@@ -131,7 +145,7 @@ class ServerModel:
         turn = ModelResponse(
             AssistantMessage(reply.text, tuple(reply.calls)), usage, reply.reason == "length"
         )
-        return turn, reply.declined
+        return replace(turn, declined=reply.declined)
 
     async def _receive(self, body: Body, reply: Incoming) -> None:
         try:
@@ -173,7 +187,7 @@ def _dialect(server: Server, options: ServerOptions) -> CallFormat | None:
     elif not server.parses_calls:
         smol = DIALECTS["smollm2"]
         known = smol.recognises(server.template) or smol.name in server.model.lower()
-        dialect = smol if known else GENERIC
+        dialect = pick_dialect(smol.name if known else "generic", "")
     if options.think and (dialect or server.kind == "other"):
         raise ConfigError(
             "think needs llama-server, vLLM, SGLang or Ollama, and a model whose calls the server "

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_runtime.events import Prefill, Text
-from agent_runtime.messages import Call
+from agent_runtime.messages import ToolCall
 from agent_runtime.models.formats.base import CallFormat, dumps
 from agent_runtime.models.formats.parser import StreamingToolParser
 from agent_runtime.models.model import GenerationParams, Listener
@@ -64,7 +64,7 @@ class Incoming:
         self._drafts: dict[int | None, _Draft] = {}
         self._waiting = deque[_Draft]()
         self._text, self._output, self._stray = io.StringIO(), io.StringIO(), ""
-        self.calls: list[Call] = []
+        self.calls: list[ToolCall] = []
         self.reason: str | None = None
         self.reported, self.timings = Reported(), Timings()
 
@@ -120,7 +120,7 @@ class Incoming:
             if (arguments := {} if blank else _object(draft.arguments)) is None:
                 self._start(_malformed(f"{draft.name}({draft.arguments})"))
             else:
-                self._start(Call(draft.name, arguments))
+                self._start(ToolCall(draft.name, arguments))
         if unread:
             self._start(_malformed(unread))
 
@@ -141,17 +141,17 @@ class Incoming:
             if (arguments := _object(first.arguments)) is None:
                 break
             self._waiting.popleft().taken = True
-            self._start(Call(first.name, arguments))
+            self._start(ToolCall(first.name, arguments))
 
-    def _take(self, update: Prefill | Text | Call) -> None:
-        if isinstance(update, Call):
+    def _take(self, update: Prefill | Text | ToolCall) -> None:
+        if isinstance(update, ToolCall):
             self._start(update)
         elif isinstance(update, Text) and (text := update.text.replace(JOINER, "")):
             self._text.write(text)
             if not self._hold_text:
                 self._listen(Text(text))
 
-    def _start(self, call: Call) -> None:
+    def _start(self, call: ToolCall) -> None:
         if len(self.calls) >= self._params.max_calls:
             log.warning("A call past the limit of %d a turn did not run.", self._params.max_calls)
             self.reason = "max_calls"
@@ -160,16 +160,18 @@ class Incoming:
         if not (named and isinstance(call.arguments, dict) and _is_json(call.arguments)):
             call = _malformed(reprlib.repr({"name": call.name, "arguments": call.arguments}))
         elif not call.error and all(tool.name != call.name for tool in self._params.tools):
-            call = Call(call.name, call.arguments, error=f"There is no tool named {call.name!r}.")
+            call = ToolCall(
+                call.name, call.arguments, error=f"There is no tool named {call.name!r}."
+            )
         elif not call.error:
-            call = Call(call.name, unquote(call.arguments))
+            call = ToolCall(call.name, unquote(call.arguments))
         self.calls.append(call)
         self._listen(call)
 
 
-def _malformed(text: str) -> Call:
+def _malformed(text: str) -> ToolCall:
     error = "Not run: the call was incomplete or not valid JSON. Write it again."
-    return Call(MALFORMED, {"text": text[:500]}, error=error)
+    return ToolCall(MALFORMED, {"text": text[:500]}, error=error)
 
 
 def _is_json(value: object, depth: int = _MAX_DEPTH) -> bool:

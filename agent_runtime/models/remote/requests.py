@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Prompt, ToolResultsMessage
+from agent_runtime.messages import Prompt
 from agent_runtime.models.formats import DIALECTS
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.model import AnswerFormat, GenerationParams
@@ -114,9 +114,8 @@ class Requests:
 
     def _bias(self, dialect: CallFormat, prompt: Prompt, params: GenerationParams) -> Body:
         """Only llama-server takes a token by its text."""
-        last, bias = prompt.messages[-1], dialect.call_bias(params.tools)
-        invited = params.must_call or (isinstance(last, ToolResultsMessage) and last.invite_a_call)
-        if invited or not bias or self.server.kind != "llama-server":
+        bias = dialect.call_bias(prompt, params.tools)
+        if params.must_call or not bias or self.server.kind != "llama-server":
             return {}
         return {"logit_bias": [[dialect.opener[0], bias]]}
 
