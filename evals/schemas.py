@@ -15,7 +15,7 @@ from typing import Any
 from llguidance import LLMatcher
 
 from agent_runtime.evals.bfcl.data import load_cases, to_tool
-from agent_runtime.messages import ToolCall, Schema, ToolDefinition
+from agent_runtime.messages import Schema, ToolCall, ToolDefinition
 from agent_runtime.models.formats import DIALECTS
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.formats.parser import StreamingToolParser
@@ -88,7 +88,9 @@ def _candidates(branch: Schema, root: Schema, full: bool, depth: int) -> Iterato
             )
 
 
-def check(dialect: CallFormat, tool: ToolDefinition, calls: list[ToolCall]) -> tuple[str | None, float]:
+def check(
+    dialect: CallFormat, tool: ToolDefinition, calls: list[ToolCall]
+) -> tuple[str | None, float]:
     """What went wrong, if anything, and the seconds that the grammar took to build and compile."""
     params = GenerationParams((tool,))
     compiles.cache_clear()

@@ -16,7 +16,7 @@ from agent_runtime import (
     tool,
 )
 from agent_runtime._utils.portal import Portal
-from agent_runtime.messages import AssistantMessage, Call, ToolResultsMessage, Usage
+from agent_runtime.messages import AssistantMessage, ToolCall, ToolResultsMessage, Usage
 from agent_runtime.models.model import ModelResponse
 from agent_runtime.testing import ScriptedModel
 
@@ -164,7 +164,7 @@ class Breaking(ScriptedModel):
     async def generate(self, prompt, rules, listen, run=None):
         if self.ran.is_set():
             return await super().generate(prompt, rules, listen)
-        listen(call := Call("mark", {}))
+        listen(call := ToolCall("mark", {}))
         assert await asyncio.to_thread(self.ran.wait, 20)
         await asyncio.sleep(0.05)
         if self.error:

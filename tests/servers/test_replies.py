@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_runtime.messages import ToolCall
-from agent_runtime import Agent, Call, ContextOverflow, ModelError, Overloaded, load_model
+from agent_runtime import Agent, ContextOverflow, ModelError, Overloaded, load_model
 from agent_runtime.events import Text
+from agent_runtime.messages import ToolCall
 from agent_runtime.models.formats import DIALECTS
 from agent_runtime.models.model import GenerationParams
 from agent_runtime.models.prices import Prices

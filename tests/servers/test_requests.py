@@ -12,14 +12,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image as pillow
 
-from agent_runtime import Agent, Tool
-from agent_runtime.messages import ToolCall
-from agent_runtime import Call, ConfigError, ContextOverflow, Image, ModelError, load_model
+from agent_runtime import (
+    Agent,
+    Call,
+    ConfigError,
+    ContextOverflow,
+    Image,
+    ModelError,
+    Tool,
+    load_model,
+)
 from agent_runtime.events import Text
 from agent_runtime.messages import (
     AssistantMessage,
     Audio,
     Prompt,
+    ToolCall,
     ToolDefinition,
     ToolResultsMessage,
     UserMessage,

@@ -17,7 +17,9 @@ def compact(tool: ToolDefinition) -> Schema:
     """The tool with its parameters by name and Python's types, which is shorter than its schema."""
     found = Parameters(tool.parameters)
     listed = {k: _parameter(as_dict(v), k in found.required) for k, v in found.properties.items()}
-    shared: Schema = {k: tool.parameters[k] for k in ("$defs", "definitions") if k in tool.parameters}
+    shared: Schema = {
+        k: tool.parameters[k] for k in ("$defs", "definitions") if k in tool.parameters
+    }
     return {"name": tool.name, "description": tool.description, "parameters": listed, **shared}
 
 

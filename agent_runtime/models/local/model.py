@@ -1,11 +1,10 @@
 """A model that runs in this process, on the embedded engine."""
 
+import copy
 from contextlib import aclosing
 from dataclasses import replace
-
-from agent_runtime.models.profile import ModelProfile, ProfileOverride, overridden
-import copy
 from typing import Self
+
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.engine.engine import LLMEngine
 from agent_runtime.engine.request import Decoded, EngineRequest, Finished, Prefilled, common_prefix
@@ -32,6 +31,7 @@ from agent_runtime.models.local.proposer import ToolCallProposer
 from agent_runtime.models.local.tokenizer import ChatTokenizer
 from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
 from agent_runtime.models.prices import FREE, Prices
+from agent_runtime.models.profile import ModelProfile, ProfileOverride, overridden
 from agent_runtime.run_context import NO_RUN, RunContext
 
 

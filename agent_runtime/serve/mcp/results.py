@@ -20,7 +20,8 @@ _CANNOT_ASK = (
 
 
 def of_search(tools: Sequence[ToolDefinition]) -> types.CallToolResult:
-    return _result({"tools": [vars(tool) for tool in tools]})
+    found = [{k: v for k, v in vars(tool).items() if v or k != "instructions"} for tool in tools]
+    return _result({"tools": found})
 
 
 def of_calls(calls: Sequence[Call], notice: str | None) -> types.CallToolResult:
