@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -29,6 +30,7 @@ MAX_RUNNING = 32
 _THREAD = "agent-runtime-engine"
 # A request waits for another that is about to compute this many more of its tokens.
 _WORTH_WAITING = 32
+_MAX_SCOPES = 1024
 
 
 class LLMEngine:
@@ -45,7 +47,9 @@ class LLMEngine:
         trained = runner.model.context_limit
         self.context_limit = min(trained, tokens_that_fit(runner.model.page) or trained)
         self.runner, self._vocabulary, self._pins = runner, vocabulary, pins
-        self.options, self._draft_models, self._odds = options, draft_models, AcceptanceStats()
+        self.options, self._draft_models = options, draft_models
+        # Each scope has its own, since they decide how many passes a request takes.
+        self._acceptance = lru_cache(_MAX_SCOPES)(lambda scope_name: AcceptanceStats())
         self._lock, self._arrival = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._jobs: list[
@@ -104,7 +108,8 @@ class LLMEngine:
         )
         drafter = None
         if self.options.drafts:
-            drafter = DraftProposer(request, self._vocabulary, self._odds, self._draft_models)
+            stats = self._acceptance(request.scope.name)
+            drafter = DraftProposer(request, self._vocabulary, stats, self._draft_models)
         sampler = Sampler(self.options.temperature, np.random.default_rng(seed))
         grammar = GrammarMatcher(self._vocabulary, request.grammar)
         job = RequestState(request, grammar, sampler, drafter, self._vocabulary.eos_tokens, emit)
@@ -152,7 +157,7 @@ class LLMEngine:
 
     def _admit(self, job: RequestState, behind: bool) -> bool:
         """Move a job toward running. False if it lacks room, so that later ones wait behind it."""
-        cache, prompt = self.runner.cache, job.request.prompt
+        cache, prompt, scope = self.runner.cache, job.request.prompt, job.request.scope
         if job not in self._fetching:
             peers = [
                 j
@@ -161,16 +166,17 @@ class LLMEngine:
             ]
             if behind or len(peers) >= MAX_RUNNING:
                 return False
-            match = cache.match(prompt)
+            match = cache.match(prompt, scope)
             # Batch work never keeps an interactive request out, for want of a place or of memory.
             if peers and not cache.has_room(match, [(p.sequence, p.request.prompt) for p in peers]):
                 return False
             if any(
-                common_prefix(peer.request.prompt, prompt) > peer.sequence.length + _WORTH_WAITING
+                common_prefix(peer.request.prompt, prompt[: scope.reusable(peer.request.scope)])
+                > peer.sequence.length + _WORTH_WAITING
                 for peer in peers
             ):
                 return True
-            job.sequence = cache.open(match, job.request.marks)
+            job.sequence = cache.open(match)
             self._fetching.append(job)
         if not job.sequence.fetching:
             if cache.settle(job.sequence):

@@ -19,6 +19,7 @@ class MultimodalState:
 
     def __init__(self, request: EngineRequest, tower: VisionEncoder) -> None:
         self._tower, self._length = tower, len(request.prompt)
+        self._scope = request.scope.name
         self._placed = list(_place(request))
         self._positions = _positions(self._placed, self._length)
         self._unread: list[tuple[int, ImageInput, Future[Tensor]]] = []
@@ -56,7 +57,7 @@ class MultimodalState:
             _, picture, embeddings = wanted.pop(0)
             if embeddings.set_running_or_notify_cancel():
                 try:
-                    embeddings.set_result(self._tower.embed(picture))
+                    embeddings.set_result(self._tower.embed(picture, self._scope))
                 except BaseException as error:  # Or else the request would wait for ever.
                     embeddings.set_exception(error)
 

@@ -1,5 +1,6 @@
 """What the engine is asked, and what it reports."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -43,6 +44,25 @@ def text_tokens(tokens: list[int]) -> list[int]:
 
 
 @dataclass(frozen=True)
+class CacheScope:
+    """Says which other requests may reuse a request's KV cache.
+
+    A cache hit shows in usage and in latency, so it tells the caller what someone else has sent.
+    """
+
+    name: str | None = None
+    """Requests with the same name share everything. None is a name like any other."""
+    shared_prefix: int = 0
+    """How many of the prompt's first tokens (instructions and tools) every scope may reuse."""
+
+    def reusable(self, other: "CacheScope") -> int:
+        """The longest prefix that requests of these two scopes may share."""
+        if self.name == other.name:
+            return sys.maxsize
+        return min(self.shared_prefix, other.shared_prefix)
+
+
+@dataclass(frozen=True)
 class EngineRequest:
     prompt: list[int]
     max_tokens: int
@@ -52,8 +72,7 @@ class EngineRequest:
     """Given the output so far, the ways in which it may go on. They exclude one another."""
     bias: Callable[[list[int]], Mapping[int, float]] | None = None
     """Given the output so far, what to add to the logits of the next token."""
-    marks: tuple[int, ...] = ()
-    """Lengths of the prompt's prefixes that other prompts are likely to share."""
+    scope: CacheScope = CacheScope()
     interactive: bool = True
     pin_seconds: float | None = None
     """Keep the prompt on disk for this long, and generate nothing."""

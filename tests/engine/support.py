@@ -1,6 +1,7 @@
 """Engines on tiny random models, whose tokens are bytes."""
 
 import asyncio
+import threading
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,7 +18,7 @@ from agent_runtime.engine.models.architecture import Architecture
 from agent_runtime.engine.models.hf_fallback import HFFallbackModel
 from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.engine.options import EngineOptions
-from agent_runtime.engine.request import Decoded, EngineRequest, Finished
+from agent_runtime.engine.request import Decoded, EngineRequest, Finished, Prefilled
 from agent_runtime.engine.sampling import Sampler
 
 VOCABULARY, PAGE = 257, 16
@@ -69,14 +70,17 @@ def engine_of(stock, *, pages=1000, spill=None, draft_models=None, weights_id="w
 class Generated:
     tokens: list
     finished: Finished
+    prefill: list
 
 
 async def collect(engine, prompt, max_tokens=30, grammar=LETTERS, **more):
-    tokens = []
+    tokens, prefill = [], []
     async for update in engine.generate(EngineRequest(list(prompt), max_tokens, grammar, **more)):
         if isinstance(update, Decoded):
             tokens += update.tokens
-    return Generated(tokens, update)
+        elif isinstance(update, Prefilled):
+            prefill.append(update.done)
+    return Generated(tokens, update, prefill)
 
 
 def generate(*args, **kwargs):
@@ -106,3 +110,39 @@ def record_choices(monkeypatch):
 
     monkeypatch.setattr(Sampler, "choose", recording)
     return rows
+
+
+def priced(runner, fixed, per_row):
+    runner.costs.observe = lambda rows, seconds: None
+    runner.costs.fixed, runner.costs.per_row = fixed, per_row
+    return runner
+
+
+def eager(engine):
+    """Make rows look free, so that every guess is tried however fast this machine is."""
+    priced(engine.runner, 0.1, 1e-6)
+    return engine
+
+
+def held(engine):
+    """No pass runs until the event is set."""
+    gate, run = threading.Event(), engine.runner.run
+    engine.runner.run = lambda segments: gate.wait() and run(segments)
+    return gate
+
+
+def together(engine, *requests):
+    gate, order = held(engine), []
+
+    async def one(index, prompt, options):
+        result = await collect(engine, prompt, **options)
+        order.append(index)
+        return result
+
+    async def main():
+        tasks = [asyncio.create_task(one(i, *request)) for i, request in enumerate(requests)]
+        await asyncio.sleep(0)
+        gate.set()
+        return await asyncio.gather(*tasks)
+
+    return asyncio.run(main()), order

@@ -10,26 +10,16 @@ from agent_runtime.errors import ContextOverflow, ModelError
 from tests.engine.support import (
     LETTERS,
     collect,
+    eager,
     engine_of,
     generate,
+    priced,
     runner_of,
     stock_greedy,
     stock_logits,
 )
 
 PROMPT = list(b"abc dab cab bad dad abba cad " * 3)
-
-
-def priced(runner, fixed, per_row):
-    runner.costs.observe = lambda rows, seconds: None
-    runner.costs.fixed, runner.costs.per_row = fixed, per_row
-    return runner
-
-
-def eager(engine):
-    """Make rows look free, so that every guess is tried however fast this machine is."""
-    priced(engine.runner, 0.1, 1e-6)
-    return engine
 
 
 @pytest.mark.parametrize("drafts", [True, False])

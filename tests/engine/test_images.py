@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 from agent_runtime.engine import scheduler
 from agent_runtime.engine.kv_cache.offload import KVOffload
 from agent_runtime.engine.models.qwen3_5_vision import VisionEncoder, find_vision_encoder
-from agent_runtime.engine.request import Continuation, ImageInput
+from agent_runtime.engine.request import CacheScope, Continuation, ImageInput
 from agent_runtime.engine.speculative.proposer import DraftProposer
 from agent_runtime.errors import ModelError
 from tests.engine.support import VOCABULARY, collect, engine_of, record_choices, runner_of
@@ -137,8 +137,15 @@ def test_only_the_same_picture_shares_the_cache(seeing, check, tower_runs):
 
 def test_a_sequence_resumes_in_the_middle_of_a_picture(seeing, check):
     engine = seeing.engine()
-    asyncio.run(ask(engine, [b"See ", WIDE, b"."], marks=(15,)))
+    asyncio.run(ask(engine, [b"See ", WIDE, b"."], scope=CacheScope(None, 15)))
     assert check(engine, [b"See ", WIDE, b"!"])[0].cached_tokens == 15
+
+
+def test_another_scope_gets_neither_the_cache_nor_the_embeddings(seeing, check, tower_runs):
+    engine, pieces = seeing.engine(), [b"See ", WIDE, b"."]
+    check(engine, pieces, scope=CacheScope("alice", 4))
+    [other] = check(engine, pieces, scope=CacheScope("bob", 4))
+    assert other.cached_tokens == 4 and tower_runs == [WIDE, WIDE]
 
 
 @pytest.mark.parametrize("tier", ["ram", "disk", "pin"])

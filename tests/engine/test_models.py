@@ -6,6 +6,7 @@ import torch
 from agent_runtime.engine.kv_cache.pages import Page, Segment, Sequence
 from agent_runtime.engine.layers import attention
 from agent_runtime.engine.model_loader import load_checkpoint
+from agent_runtime.engine.request import CacheScope
 from agent_runtime.errors import ModelError
 from tests.engine.support import PAGE, VOCABULARY, network_of, runner_of, stock_logits
 from tests.real_parts import random_model
@@ -46,7 +47,7 @@ def test_equals_the_stock_pass_under_batching_rollback_and_prefix_reuse(kind, se
         if len(live) < 3:
             earlier = rng.choice(finished)
             start = earlier[: rng.choice([len(earlier), rng.randint(0, len(earlier))])]
-            sequence = cache.open(cache.match([*start, 0]))
+            sequence = cache.open(cache.match([*start, 0], CacheScope()))
             assert cache.settle(sequence)
             reused += sequence.length
             live.append((sequence, start[: sequence.length]))

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 import time
 from types import SimpleNamespace
 
@@ -7,9 +6,10 @@ import pytest
 
 from agent_runtime.engine.costs import CostModel
 from agent_runtime.engine.options import EngineOptions
+from agent_runtime.engine.request import CacheScope
 from agent_runtime.engine.scheduler import schedule
 from agent_runtime.errors import Overloaded
-from tests.engine.support import collect, engine_of
+from tests.engine.support import collect, engine_of, held, together
 
 
 def job(unread, *, interactive=True, waited=0.0):
@@ -80,13 +80,6 @@ def test_costs_remember_a_stall_for_a_while():
     assert costs.overrun < 0.01
 
 
-def held(engine):
-    """No pass runs until the event is set."""
-    gate, run = threading.Event(), engine.runner.run
-    engine.runner.run = lambda segments: gate.wait() and run(segments)
-    return gate
-
-
 def test_a_full_queue_refuses_at_once(llama):
     engine = engine_of(llama, max_queue=2)
     gate = held(engine)
@@ -103,23 +96,6 @@ def test_a_full_queue_refuses_at_once(llama):
     assert len(asyncio.run(main()).tokens) == 30
 
 
-def together(engine, *requests):
-    gate, order = held(engine), []
-
-    async def one(index, prompt, options):
-        result = await collect(engine, prompt, **options)
-        order.append(index)
-        return result
-
-    async def main():
-        tasks = [asyncio.create_task(one(i, *request)) for i, request in enumerate(requests)]
-        await asyncio.sleep(0)
-        gate.set()
-        return await asyncio.gather(*tasks)
-
-    return asyncio.run(main()), order
-
-
 def test_an_interactive_request_passes_earlier_batch_work(llama):
     batch = [([i] * 1500, {"interactive": False, "max_tokens": 1}) for i in range(3)]
     _, order = together(engine_of(llama, pages=120), *batch, ([7] * 900, {"max_tokens": 1}))
@@ -128,7 +104,9 @@ def test_an_interactive_request_passes_earlier_batch_work(llama):
 
 def test_simultaneous_requests_compute_a_shared_prefix_once(stock):
     shared = list(range(200)) * 3
-    requests = [([*shared, i, i], {"marks": (600,), "max_tokens": 2}) for i in range(4)]
+    requests = [
+        ([*shared, i, i], {"scope": CacheScope(str(i), 600), "max_tokens": 2}) for i in range(4)
+    ]
     results, _ = together(engine_of(stock), *requests)
     assert [r.finished.cached_tokens for r in results] == [0, 600, 600, 600]
 

@@ -10,7 +10,7 @@ import torch
 from agent_runtime.engine.kv_cache.offload import KVOffload, unpack
 from agent_runtime.engine.kv_cache.pages import Page, PageShape, Sequence
 from agent_runtime.engine.kv_cache.pins import Pin, PinnedPage
-from agent_runtime.engine.request import common_prefix
+from agent_runtime.engine.request import CacheScope, common_prefix
 
 # Shorter sequences are about as quick to compute again as to pack and fetch.
 _SPILL_FROM_PAGES = 4
@@ -23,11 +23,12 @@ class PrefixMatch:
     """Where a prompt can resume. It holds only until the cache next changes."""
 
     prompt: list[int]
+    scope: CacheScope
     pages: list[Page]
     length: int
     """The tokens that the pages cover."""
     seen: int
-    """The most tokens that the prompt shares with any known sequence."""
+    """The most tokens that the prompt shares with any sequence that its scope may read."""
 
 
 class KVCacheManager:
@@ -46,13 +47,13 @@ class KVCacheManager:
     def resident_bytes(self) -> int:
         return self._bytes(self._resident)
 
-    def match(self, prompt: list[int]) -> PrefixMatch:
+    def match(self, prompt: list[int], scope: CacheScope) -> PrefixMatch:
         """As much of `prompt` as is cached, short of its last token."""
         for page, pin in list(self._pinned.items()):
             if pin.expires <= time.time():
                 pin.file.unlink(missing_ok=True)
                 self._drop(page)
-        return self._match(prompt)
+        return self._match(prompt, scope)
 
     def has_room(self, match: PrefixMatch, others: list[tuple[Sequence, list[int]]]) -> bool:
         """Whether a prompt fits beside other sequences, once those have read their own prompts."""
@@ -65,14 +66,14 @@ class KVCacheManager:
         """With room for a turn of the usual length. A longer one may pass the budget."""
         return -(-(len(prompt) + min(self._shape.tokens, 128)) // self._shape.tokens)
 
-    def open(self, match: PrefixMatch, marks: Iterable[int] = ()) -> Sequence:
+    def open(self, match: PrefixMatch) -> Sequence:
         """A sequence that has read what was matched."""
         # Where this sequence leaves a known one, others are likely to leave it too.
-        marks = {*marks, match.seen, len(match.prompt)}
+        marks = {match.scope.shared_prefix, match.seen, len(match.prompt)}
         for page in match.pages:
             page.users += 1
         self._fetch(match.pages)
-        return Sequence(self._shape.tokens, match.pages, match.length, marks=marks)
+        return Sequence(self._shape.tokens, match.pages, match.length, match.scope, marks=marks)
 
     def settle(self, sequence: Sequence) -> bool:
         """Ready an opened sequence for writing, once it is not `fetching`. False if it was lost."""
@@ -88,8 +89,10 @@ class KVCacheManager:
                 return False
             sequence.state = last.states[count]
         idle = last.users == 1 and last.copy is None and count == len(last.tokens)
-        if count < sequence.page_size and not idle:
-            own = self._new_page(last.parent)
+        if count < sequence.page_size and idle:
+            last.scope = sequence.scope
+        elif count < sequence.page_size:
+            own = self._new_page(last.parent, sequence.scope)
             assert own.kv is not None and last.kv is not None
             with torch.inference_mode():
                 own.kv[:, :, :count] = last.kv[:, :, :count]
@@ -101,7 +104,8 @@ class KVCacheManager:
 
     def reserve(self, sequence: Sequence, count: int) -> None:
         while len(sequence.pages) * sequence.page_size < sequence.length + count:
-            sequence.pages.append(self._new_page(sequence.pages[-1] if sequence.pages else None))
+            parent = sequence.pages[-1] if sequence.pages else None
+            sequence.pages.append(self._new_page(parent, sequence.scope))
 
     def close(self, sequence: Sequence) -> None:
         sequence.snapshot(sequence.length)
@@ -133,7 +137,7 @@ class KVCacheManager:
         if fetch:
             self._fetch(pages[: max(0, self._budget - self.resident_bytes) // self._shape.bytes])
 
-    def _match(self, tokens: list[int]) -> PrefixMatch:
+    def _match(self, tokens: list[int], scope: CacheScope) -> PrefixMatch:
         size, wanted = self._shape.tokens, tokens[:-1] if self._reuse else []
         best, best_length, best_worth, seen = self._root, 0, 0, 0
         frontier = [(self._root, 0, 0)]
@@ -141,7 +145,10 @@ class KVCacheManager:
             parent, start, fetches = frontier.pop()
             piece = wanted[start : start + size]
             for page in parent.children:
-                count = common_prefix(page.tokens, piece)
+                limit = size if page.scope is None else scope.reusable(page.scope) - start
+                if limit <= 0:
+                    continue
+                count = common_prefix(page.tokens, piece[:limit])
                 cost = fetches + _FETCH_TOKENS * (page.kv is None)
                 if count == size:
                     frontier.append((page, start + size, cost))
@@ -155,10 +162,10 @@ class KVCacheManager:
         while best.parent is not None:
             path.append(best)
             best = best.parent
-        return PrefixMatch(tokens, path[::-1], best_length, seen)
+        return PrefixMatch(tokens, scope, path[::-1], best_length, seen)
 
-    def _new_page(self, parent: Page | None) -> Page:
-        page = Page(parent or self._root, users=1)
+    def _new_page(self, parent: Page | None, scope: CacheScope) -> Page:
+        page = Page(parent or self._root, scope=scope, users=1)
         self._allocate(page)
         (parent or self._root).children.append(page)
         return page

@@ -10,6 +10,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from agent_runtime.engine.request import CacheScope
+
 RecurrentState = dict[str, Tensor]
 """The recurrent layers' state after some token. Its tensors are never changed in place."""
 
@@ -52,6 +54,8 @@ class Page:
     parent: "Page | None" = None
     tokens: list[int] = field(default_factory=list)
     children: list["Page"] = field(default_factory=list)
+    scope: CacheScope | None = None
+    """That of the request that wrote it. None for a pin's page, which every scope may read."""
     kv: Tensor | None = None
     states: dict[int, RecurrentState] = field(default_factory=dict)
     """Snapshots, by the number of this page's tokens that they have read."""
@@ -72,6 +76,7 @@ class Sequence:
     page_size: int
     pages: list[Page] = field(default_factory=list)
     length: int = 0
+    scope: CacheScope = field(default_factory=CacheScope)
     state: RecurrentState = field(default_factory=dict)
     marks: set[int] = field(default_factory=set)
     """Lengths at which a later sequence is likely to resume, and so needs a snapshot."""
@@ -111,8 +116,12 @@ class Sequence:
             index, offset = divmod(length - 1, self.page_size)
             states = self.pages[index].states
             states[offset + 1] = self.state
-            if len(states) > MAX_SNAPSHOTS:
-                del states[sorted(states)[1]]  # The first is the one that most runs share.
+            # Shared and private snapshots are limited apart, so that what other scopes can reuse
+            # does not depend on this scope's prompts.
+            boundary = self.scope.shared_prefix - index * self.page_size
+            alike = sorted(at for at in states if (at <= boundary) == (offset < boundary))
+            if len(alike) > MAX_SNAPSHOTS:
+                del states[alike[1]]  # The first is the one that most runs share.
 
 
 MAX_SNAPSHOTS = 4

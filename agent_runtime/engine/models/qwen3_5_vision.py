@@ -28,13 +28,16 @@ class VisionEncoder:
         self.folder, self._config = folder, config
         self._dtype, self._device = network.kernel.dtype, network.device
         self._lock = threading.Lock()
-        self._recent: dict[int, Tensor] = {}
+        self._recent: dict[tuple[str | None, int], Tensor] = {}
 
     @torch.inference_mode()
-    def embed(self, picture: ImageInput) -> Tensor:
+    def embed(self, picture: ImageInput, scope: str | None) -> Tensor:
+        """Recent embeddings are reused, but only within their cache scope."""
         with self._lock:
-            found = self._recent.pop(picture.token, None)
-            self._recent[picture.token] = found = self._run(picture) if found is None else found
+            found = self._recent.pop((scope, picture.token), None)
+            self._recent[scope, picture.token] = found = (
+                self._run(picture) if found is None else found
+            )
             while sum(map(len, self._recent.values())) > _KEPT_TOKENS:
                 del self._recent[next(iter(self._recent))]
             return found

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from agent_runtime.engine.kv_cache.pages import RecurrentState, Segment
 from agent_runtime.engine.model_runner import MAX_BATCH_TOKENS, ModelRunner
+from agent_runtime.engine.request import CacheScope
 from agent_runtime.engine.sampling import GrammarMatcher
 from agent_runtime.engine.speculative.acceptance import DraftToken
 
@@ -14,9 +15,9 @@ _FADE = 0.995
 class DraftModelProposer:
     """One request's place in a draft model."""
 
-    def __init__(self, runner: ModelRunner, prompt: list[int]) -> None:
+    def __init__(self, runner: ModelRunner, prompt: list[int], scope: CacheScope) -> None:
         self.runner, self._prompt = runner, prompt
-        self._sequence = runner.cache.open(runner.cache.match(prompt))
+        self._sequence = runner.cache.open(runner.cache.match(prompt, scope))
         self._sequence.marks.clear()
         runner.cache.settle(self._sequence)
         self._verified: tuple[int, RecurrentState] | None = None

@@ -1,7 +1,7 @@
 """Drafts: guesses and the tokens that the grammar forces after each, to verify in one pass."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llguidance import LLTokenizer
 
@@ -45,6 +45,8 @@ class DraftProposer:
     ) -> None:
         # Guesses come from the text alone.
         self._prompt = text_tokens(request.prompt) if request.images else request.prompt
+        shared = text_tokens(request.prompt[: request.scope.shared_prefix])
+        self._scope = replace(request.scope, shared_prefix=len(shared))
         self._vocabulary = vocabulary
         self._odds, self._runners = odds, models
         self._context = vocabulary.decode_bytes(self._prompt)
@@ -104,7 +106,7 @@ class DraftProposer:
         if not runner or position >= runner.model.context_limit:
             return found
         if id(runner) not in self._models:
-            self._models[id(runner)] = DraftModelProposer(runner, self._prompt)
+            self._models[id(runner)] = DraftModelProposer(runner, self._prompt, self._scope)
         worth = saving * _MODEL_WORTH
         guess = self._models[id(runner)].guess(output, drafted, grammar, worth)
         return found if not guess or chance > self._chance(guess) else guess

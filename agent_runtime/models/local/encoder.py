@@ -110,8 +110,9 @@ class PromptEncoder:
             return self._vocabulary.encode(self._vocabulary.render(chat, tools, think=self._think))
 
         encoded = self._expanded(encode(self._chat(group)), group)
-        empty = encode([{"role": "user", "content": PLACEHOLDER}])
-        return replace(encoded, preamble=common_prefix(encoded.tokens, empty))
+        # Cache scopes share the preamble. No message starts like both of these, so it holds none.
+        others = (encode([{"role": "user", "content": text}]) for text in (PLACEHOLDER, "a"))
+        return replace(encoded, preamble=min(common_prefix(encoded.tokens, o) for o in others))
 
     def _later(self, group: list[Message], before: list[int]) -> EncodedPrompt:
         vocabulary = self._vocabulary

@@ -7,7 +7,14 @@ from typing import Self
 
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.engine.engine import LLMEngine
-from agent_runtime.engine.request import Decoded, EngineRequest, Finished, Prefilled, common_prefix
+from agent_runtime.engine.request import (
+    CacheScope,
+    Decoded,
+    EngineRequest,
+    Finished,
+    Prefilled,
+    common_prefix,
+)
 from agent_runtime.engine.sampling import ANY_TEXT
 from agent_runtime.errors import ContextOverflow
 from agent_runtime.events import Prefill
@@ -106,7 +113,7 @@ class LocalModel:
             turn_grammar(self.dialect, params, LarkBuilder(self.vocabulary.controls), thought),
             continuations=forecast,
             bias=self._leaning(prompt, params),
-            marks=(encoded.preamble,),
+            scope=CacheScope(run.cache_scope, encoded.preamble),
             interactive=run.priority == "interactive",
             images=encoded.pictures,
         )
