@@ -4,16 +4,19 @@ import io
 import os
 import tarfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 
 from agent_runtime.errors import SandboxError
 
 StrPath = str | os.PathLike[str]
 
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
 
 class Files(Mapping[str, bytes]):
-    """Contents by relative path. `left_out` names the files that were past a limit."""
+    """The files that a run made, by relative path. `left_out` names those past a limit."""
 
     def __init__(
         self, contents: Mapping[str, bytes] | None = None, left_out: tuple[str, ...] = ()
@@ -36,19 +39,37 @@ class Files(Mapping[str, bytes]):
     def __repr__(self) -> str:
         return f"Files({list(self)})"
 
-    def save(self, folder: StrPath) -> list[Path]:
-        """Write every file under `folder`, replacing any of the same name. No link is followed."""
+    def save(self, folder: StrPath, overwrite: bool = False) -> list[Path]:
+        """Write every file under `folder`, and return the paths written. No link is followed.
+
+        If `data.csv` is there already, the new file becomes `data-2.csv`, unless `overwrite`.
+        """
         root = Path(folder)
         try:
             root.mkdir(parents=True, exist_ok=True)
-            for name, data in self.items():
-                _write_beneath(root, PurePosixPath(name), data)
+            return [root / self._write(root, name, overwrite) for name in self]
         except OSError as error:
             raise SandboxError(
                 f"Cannot save {error.filename!r} under {root}: {error.strerror}. "
                 "Links there are not followed. Choose an empty folder."
             ) from None
-        return [root / name for name in self]
+
+    def _write(self, root: Path, name: str, overwrite: bool) -> PurePosixPath:
+        path = PurePosixPath(name)
+        numbered = (path.with_stem(f"{path.stem}-{n}") for n in count(2))
+        candidates = chain([path], (other for other in numbered if str(other) not in self))
+        with _open_folder(root, path.parent) as folder:
+            for new in candidates:
+                with suppress(FileExistsError):
+                    fd = os.open(new.name, _CREATE, 0o666, dir_fd=folder)
+                    break
+            with os.fdopen(fd, "wb") as file:
+                file.write(self[name])
+            if not overwrite:
+                return new
+            # Renamed only once it is whole, so that a full disk cannot cost the old file.
+            os.replace(new.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            return path
 
 
 def is_inside(name: str) -> bool:
@@ -56,21 +77,18 @@ def is_inside(name: str) -> bool:
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
 
 
-def _write_beneath(root: Path, path: PurePosixPath, data: bytes) -> None:
-    # By descriptor, as a sandbox that shares the folder could swap in a link after any check.
+@contextmanager
+def _open_folder(root: Path, path: PurePosixPath) -> Iterator[int]:
+    """By descriptor, as a sandbox that shares the folder could swap in a link after any check."""
     with ExitStack() as stack:
         folder = os.open(root, os.O_DIRECTORY)
         stack.callback(os.close, folder)
-        for part in path.parent.parts:
+        for part in path.parts:
             with suppress(FileExistsError):
                 os.mkdir(part, dir_fd=folder)
             folder = os.open(part, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             stack.callback(os.close, folder)
-        with suppress(FileNotFoundError):
-            os.unlink(path.name, dir_fd=folder)
-        fd = os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
-        with os.fdopen(fd, "wb") as file:
-            file.write(data)
+        yield folder
 
 
 def stamp(path: Path) -> tuple[int, int] | None:

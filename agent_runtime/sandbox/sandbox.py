@@ -134,14 +134,14 @@ class Sandbox(ToolSource):
 
         services.run(send())
 
-    def copy_out(self, path: str, folder: StrPath) -> list[Path]:
-        """Copy a file, or the files under a folder, into the host's `folder`."""
+    def copy_out(self, path: str, folder: StrPath, overwrite: bool = False) -> list[Path]:
+        """Copy a file, or the files under a folder, into the host's `folder`, as `Files.save`."""
 
         async def fetch() -> Files:
             async with self._dispatcher.call(None) as call:
                 return await call.box.disk.copy_out(call.path(path))
 
-        return services.run(fetch()).save(folder)
+        return services.run(fetch()).save(folder, overwrite)
 
     def __enter__(self) -> Self:
         services.run(self._dispatcher.enter())

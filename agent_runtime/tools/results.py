@@ -143,7 +143,7 @@ class _Converter:
         # An iterable with text of its own is that text, but a query's text is only its SQL.
         if _has(value, "__iter__") and (not _has_str(value) or _has(value, "filter")):
             return [self.convert(item) for item in _bounded(value)]
-        if _has(value, "isoformat") and getattr(value, "nanosecond", 0):
+        if _has(value, "nanosecond") and value.nanosecond:  # A pandas Timestamp.
             return value.isoformat()
         try:
             return to_jsonable_python(value)  # Dates, decimals, paths, UUIDs and the like.
