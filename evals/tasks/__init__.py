@@ -1,0 +1,1 @@
+"""Whole tasks with deterministic scoring, for this runtime and its peers."""

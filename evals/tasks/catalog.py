@@ -1,0 +1,13 @@
+"""Every task, by split."""
+
+from evals.tasks.held_out import first, second, third
+from evals.tasks.task import Task
+from evals.tasks.worlds import fleet, home, library, office, shop, tracker
+
+TUNE = (shop.WORLD, fleet.WORLD, office.WORLD, library.WORLD, tracker.WORLD, home.WORLD)
+HELD_OUT = (first.WORLD, second.WORLD, third.WORLD)
+SPLITS = {"tune": TUNE, "held-out": HELD_OUT, "all": TUNE + HELD_OUT}
+
+
+def requests(split: str) -> list[Task]:
+    return [task for world in SPLITS[split] for task in world.tasks()]

@@ -1,0 +1,1 @@
+"""The worlds to tune on. Their requests and labels are model-written."""
