@@ -4,14 +4,18 @@ import functools
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints, overload
 
 import docstring_parser
 import pydantic
+from docstring_parser.attrdoc import add_attribute_docstrings
 from pydantic.json_schema import GenerateJsonSchema
 
 from agent_runtime.errors import ToolDefinitionError, ToolError
+from agent_runtime.messages import Schema
 from agent_runtime.run_context import current_run
+from agent_runtime.tools.docstrings import join_descriptions, split_docstring
 from agent_runtime.tools.schema import inline_references
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool
@@ -84,10 +88,9 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
         raise ToolDefinitionError(f"Write {function.__name__}(...) in tools, not the class itself.")
     inner, bound, options = _unwrap(function)
     name = options.pop("name", None) or getattr(inner, "__name__", type(inner).__name__)
-    doc = docstring_parser.parse(inspect.getdoc(inner) or "")
     try:
-        docs = {p.arg_name: p.description for p in doc.params}
-        signature = _Signature(function, inner, bound, docs)
+        signature = _Signature(function, inner, bound)
+        description, texts = split_docstring(_docstring(inner), inspect.signature(inner).parameters)
     except (ValueError, TypeError, NameError, pydantic.PydanticUserError) as error:
         cause = str(error).split("\n")[0].split(". Set `arbitrary")[0]
         raise ToolDefinitionError(
@@ -95,12 +98,25 @@ def as_tool(function: Tool | Callable[..., Any]) -> Tool:
             "can hold: str, int, float, bool, list, dict, Literal, an enum, a dataclass or a "
             "pydantic model."
         ) from None
-    description = (doc.description or "").strip()
+    _describe_properties(signature.schema, texts)
     return Tool(name, description, signature.schema, _wrap(function, signature.call), **options)
 
 
+def _docstring(function: Any) -> str:
+    """A callable object is described by its class and by its `__call__`."""
+    method = type(function).__call__
+    own = inspect.cleandoc(method.__doc__ or "") if inspect.isfunction(method) else None
+    return join_descriptions(inspect.getdoc(function), own)
+
+
+def _describe_properties(schema: Schema, texts: dict[str, str]) -> None:
+    for name, part in schema.get("properties", {}).items():
+        if texts.get(name):
+            part["description"] = join_descriptions(texts[name], part.get("description"))
+
+
 def _unwrap(function: Any) -> tuple[Any, set[str], dict[str, Any]]:
-    """What lies under any partials, the keywords that those bind, and the outermost options."""
+    """The function inside any partials, the keywords that they bind, and its `@tool` options."""
     bound: set[str] = set()
     options = None
     while True:
@@ -129,8 +145,35 @@ def _wrap(like: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., A
     return asynchronous if is_async(like) else lambda *args, **kwargs: call(*args, **kwargs)
 
 
-class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, at a cost in prompt tokens."""
+class _SchemaGenerator(GenerateJsonSchema):
+    """Adds the docstrings of nested classes, and omits titles, which only repeat the names."""
+
+    def model_schema(self, schema: Any) -> Schema:
+        return self._documented(super().model_schema(schema), schema["cls"])
+
+    def dataclass_schema(self, schema: Any) -> Schema:
+        return self._documented(super().dataclass_schema(schema), schema["cls"])
+
+    def typed_dict_schema(self, schema: Any) -> Schema:
+        return self._documented(super().typed_dict_schema(schema), schema.get("cls"))
+
+    def _documented(self, schema: Schema, cls: Any) -> Schema:
+        if cls is None or cls.__module__ == __name__:  # The model that holds the arguments.
+            return schema
+        docstring = inspect.cleandoc(cls.__doc__ or "")
+        if docstring.startswith(f"{cls.__name__}("):  # What `dataclass` writes itself.
+            docstring = ""
+        description, texts = split_docstring(docstring, schema.get("properties", ()))
+        if schema.get("description", docstring) == docstring:
+            schema.pop("description", None)
+            if description:
+                schema["description"] = description
+        _describe_properties(schema, texts)
+        below_fields = docstring_parser.Docstring()
+        with suppress(OSError, TypeError, SyntaxError):  # The source may be out of reach.
+            add_attribute_docstrings(cls, below_fields)
+        _describe_properties(schema, {p.arg_name: p.description or "" for p in below_fields.params})
+        return schema
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -143,11 +186,7 @@ class _Signature:
     """Turns JSON arguments into a call of a function."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        inner: Callable[..., Any],
-        bound: set[str],
-        docs: dict[str, str | None],
+        self, function: Callable[..., Any], inner: Callable[..., Any], bound: set[str]
     ) -> None:
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError("it yields its result, and must return it")
@@ -163,11 +202,10 @@ class _Signature:
             if name not in self._from_caller:
                 # Aliases free the names that pydantic keeps for itself, such as `json` and `copy`.
                 field = pydantic.Field(alias=name)
-                described = [pydantic.Field(description=docs[name])] if docs.get(name) else []
                 default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"p{position}"] = (Annotated[hints[name], *described, field], default)
+                fields[f"p{position}"] = (Annotated[hints[name], field], default)
         self._model = pydantic.create_model("Arguments", **fields)
-        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        schema = self._model.model_json_schema(schema_generator=_SchemaGenerator)
         for part in (schema, *schema.get("$defs", {}).values()):
             part.pop("title", None)
         self.schema = {"type": "object", **inline_references(schema)}
@@ -181,8 +219,8 @@ class _Signature:
         positional, named = [], {}
         for position, parameter in enumerate(self._parameters):
             if parameter.name in self._from_caller:
-                scope = current_run.get(None)
-                value = scope.context if scope else None
+                run = current_run.get(None)
+                value = run.context if run else None
             elif _has_plain_default(parameter) and parameter.name not in arguments:
                 value = parameter.default  # The object itself: pydantic would hand over a copy.
             else:

@@ -1,4 +1,4 @@
-"""JSON Schema, as tools use it."""
+"""Checks JSON Schemas, and validates and converts arguments against them."""
 
 import copy
 import json
@@ -22,13 +22,14 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from agent_runtime.messages import Schema
+from agent_runtime.tools.docstrings import join_descriptions
 
 _MAX_FAULTS = 3
 _MAX_FAULT_LENGTH = 300
 
 
 def schema_fault(schema: Schema) -> str | None:
-    """Why `schema` is no JSON Schema, if it is none."""
+    """What makes `schema` invalid, or None if it is a valid JSON Schema."""
     try:
         json.dumps(schema)
         _validator_class(schema).check_schema(schema, format_checker=None)
@@ -144,7 +145,7 @@ def _validator_class(schema: Schema) -> Any:
 
 
 def inline_references(schema: Schema) -> Schema:
-    """Write each of `$defs` where it is used, as small models read best, unless one recurses."""
+    """Replace each `$ref` with its definition, for small models. A recursive schema is kept."""
     definitions = {f"#/$defs/{name}": part for name, part in schema.get("$defs", {}).items()}
 
     def inline(node: Any, within: tuple[str, ...]) -> Any:
@@ -157,6 +158,9 @@ def inline_references(schema: Schema) -> Schema:
             if target in within:
                 raise RecursionError
             rest = {key: value for key, value in node.items() if key != "$ref"}
+            if "description" in rest:
+                inner = definitions[target].get("description")
+                rest["description"] = join_descriptions(rest["description"], inner)
             return inline(definitions[target] | rest, (*within, target))
         # A discriminator's mapping would point at the definitions that are gone.
         tagged = isinstance(node.get("oneOf"), list)

@@ -215,3 +215,64 @@ def test_arrays_arrive_whole():
 def test_patterns_are_read_as_json_schema_writes_them(text, passes):
     schema = {"properties": {"a": {"type": "string", "pattern": r"^(?<word>\p{L}+)$"}}}
     assert (call(Tool("t", "", schema, dict), {"a": text}).error is None) == passes
+
+
+GUIDANCE = "Send it.\n\nAsk first.\n\n"
+
+
+@pytest.mark.parametrize(
+    ("entries", "rest"),
+    [
+        (
+            "Args:\n    to (list(str)): Who: all\n        of them.\n    user: Secret.\n\n",
+            "Never twice.\n\nReturns:\n    to: A code.\n\nWarning:\n    It costs.",
+        ),
+        ("Args:\nto: Who: all\n  of them.\n\n", "Example:\n    >>> send(['a'])"),
+        (
+            "Parameters\n----------\nto : list\n    Who: all\n    of them.\nuser\n    Secret.\n\n",
+            "Returns\n-------\nto : int\n    A code.\n\nSee Also\n--------\nrecall",
+        ),
+        (
+            ":param list to: Who: all\n    of them.\n:type to: list\n:param user: Secret.\n",
+            ":raises KeyError: If unknown.\n\n.. note:: It costs.",
+        ),
+    ],
+)
+def test_all_guidance_is_kept_and_parameters_go_to_the_schema(entries, rest):
+    def send(to: list[str], user: Context): ...
+
+    send.__doc__ = GUIDANCE + entries + rest
+    made = as_tool(send)
+    assert made.description == GUIDANCE + rest
+    assert made.parameters["properties"]["to"]["description"] == "Who: all\nof them."
+    assert "Secret" not in str(made.parameters)
+
+
+def test_nested_classes_keep_their_docs():
+    @dataclass
+    class Box:
+        """Never fragile.
+
+        Attributes:
+            kilos: Rounded up.
+        """
+
+        kilos: int
+        label: str
+        """In capitals."""
+
+    class Order(pydantic.BaseModel):
+        """One delivery."""
+
+        box: Box = pydantic.Field(description="The parcel.")
+        place: Point
+
+    def ship(order: Annotated[Order, pydantic.Field(description="Paid for.")]):
+        """:param order: What to ship."""
+
+    order = as_tool(ship).parameters["properties"]["order"]
+    box = order["properties"]["box"]
+    assert order["description"] == "What to ship.\nPaid for.\nOne delivery."
+    assert box["description"] == "The parcel.\nNever fragile."
+    assert [p["description"] for p in box["properties"].values()] == ["Rounded up.", "In capitals."]
+    assert "description" not in order["properties"]["place"]
