@@ -1,4 +1,4 @@
-"""What every reader returns, and the words that they share."""
+"""The `Attachment` that every reader returns, and the readers' shared messages."""
 
 import os
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from agent_runtime.messages import Document, Media
 
 @dataclass(frozen=True)
 class Attachment:
+    """The text and media that were read from one attached file or folder."""
+
     name: str
     documents: tuple[Document, ...] = ()
     media: tuple[Media, ...] = ()
@@ -20,17 +22,19 @@ class Attachment:
 
 
 def printable(name: str | os.PathLike[str]) -> str:
-    """A file's name may hold line breaks, terminal escapes, or bytes that are not text."""
+    """The name with "?" for line breaks, terminal escapes and bytes that are not text."""
     text = os.fspath(name)
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
 def some_of(items: Sequence[object], most: int = 3) -> str:
     more = len(items) - most
-    return ", ".join(map(str, items[:most])) + f" and {more:,} more" * (more > 0)
+    return ", ".join(map(str, items[:most])) + (f" and {more:,} more" if more > 0 else "")
 
 
 class MissingExtra(ConfigError):
+    """A reader's library is not installed. `command` installs it."""
+
     command = ""
 
 

@@ -1,4 +1,4 @@
-"""Pictures, in a form and a size that every model takes."""
+"""Reads images, and converts them to a format and size that every model takes."""
 
 import io
 import math
@@ -36,7 +36,7 @@ def read_image(path: Path, name: str, sees: bool) -> Attachment:
                 f"{name} is damaged, or is none of {', '.join(_FORMATS)}. Save it as PNG or JPEG."
             ) from error
     remark = f"Only the first of the {frames} frames or pages of {name} is attached."
-    return Attachment(name, media=(image,), remarks=(remark,) * (frames > 1))
+    return Attachment(name, media=(image,), remarks=(remark,) if frames > 1 else ())
 
 
 def encode(

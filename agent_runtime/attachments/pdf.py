@@ -22,9 +22,11 @@ def read_pdf(path: Path, name: str, sees: bool) -> Attachment:
 
     try:
         with path.open("rb") as file, _pdfium, closing(pypdfium2.PdfDocument(file)) as pdf:
-            texts = {number: _text(pdf, number) for number in range(1, len(pdf) + 1)}
+            numbers = range(1, len(pdf) + 1)
+            illustrated = [number for number in numbers if _prepare(pdf, number)]
+            texts = {number: _text(pdf, number) for number in numbers}
             bare = [number for number, text in texts.items() if not text]
-            pictured = bare[: MAX_PICTURED_PAGES * sees]
+            pictured = bare[:MAX_PICTURED_PAGES] if sees else []
             images = tuple(_picture(pdf, number) for number in pictured)
     except pypdfium2.PdfiumError as error:
         if error.err_code in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
@@ -32,7 +34,22 @@ def read_pdf(path: Path, name: str, sees: bool) -> Attachment:
         raise ConfigError(f"{name} is damaged, or is not a PDF. Export it again.") from None
     text = "\n".join(f"[Page {number}]\n{text}\n" for number, text in texts.items() if text)
     remarks = _remarks(name, pictured, bare[len(pictured) :])
-    return Attachment(name, (Document(name, text),) * bool(text), images, remarks=remarks)
+    if figures := [number for number in illustrated if texts[number]]:
+        remarks += (
+            f"The pictures on these pages of {name} were left out: {some_of(figures, 10)}.",
+        )
+    documents = (Document(name, text),) if text else ()
+    return Attachment(name, documents, images, remarks=remarks)
+
+
+def _prepare(pdf: Any, number: int) -> bool:
+    """Make a form's filled fields part of the page's text, and say if the page has pictures."""
+    from pypdfium2 import raw
+
+    with closing(pdf[number - 1]) as page:
+        if pdf.get_formtype():
+            raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
+        return any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
 
 
 def _text(pdf: Any, number: int) -> str:

@@ -26,7 +26,7 @@ FRAME_PIXELS = 640 * 360
 
 # FFmpeg picks a format by content, and a playlist would have it open whatever that names. So
 # only self-contained formats are allowed, and no protocol: the one file comes as an open object.
-_CONFINED = {
+_NO_EXTERNAL_FILES = {
     "format_whitelist": "wav,mp3,aac,flac,ogg,aiff,amr,caf,asf,mov,matroska,avi,flv,mpeg,mpegts",
     "protocol_whitelist": "none",
 }
@@ -39,9 +39,11 @@ _ANY_TAGS: dict[str, Any] = (
 def read_recording(path: Path, name: str, takes: frozenset[Modality], *, video: bool) -> Attachment:
     with _opened(path, name) as container:
         has_sound = bool(container.streams.audio)
-        films = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
-        video = video and bool(films)
-        frames = _frames(container, films[0]) if video and "image" in takes else ()
+        streams = [
+            s for s in container.streams.video if not s.disposition & Disposition.attached_pic
+        ]
+        video = video and bool(streams)
+        frames = _frames(container, streams[0]) if video and "image" in takes else ()
     if not has_sound:
         if video and "image" not in takes:
             raise cannot_see(f"{name} is a video with no sound")
@@ -50,7 +52,7 @@ def read_recording(path: Path, name: str, takes: frozenset[Modality], *, video: 
         return Attachment(name, media=frames, remarks=(f"{name} has no sound.",))
     sound = _read_sound(path, name, "audio" in takes)
     why = "none could be decoded" if "image" in takes else "this model cannot see"
-    unseen = (f"The frames of {name} were left out, as {why}.",) * (video and not frames)
+    unseen = (f"The frames of {name} were left out, as {why}.",) if video and not frames else ()
     return replace(sound, media=frames + sound.media, remarks=unseen + sound.remarks)
 
 
@@ -61,7 +63,7 @@ def _opened(path: Path, name: str) -> Iterator[InputContainer]:
     try:
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options=_CONFINED, **_ANY_TAGS) as container,
+            av.open(file, "r", container_options=_NO_EXTERNAL_FILES, **_ANY_TAGS) as container,
         ):
             yield container
     except av.FFmpegError as error:
@@ -74,27 +76,29 @@ def _opened(path: Path, name: str) -> Iterator[InputContainer]:
 def _read_sound(path: Path, name: str, hears: bool) -> Attachment:
     if hears:
         with _opened(path, name) as container:
-            clip = _clip(sound := _Sound(container, name))
+            clip = _clip(sound := _SoundDecoder(container, name))
         if clip:
             seconds = len(clip) / 2 / RATE
             return Attachment(name, (), (_wav(clip),), seconds, tuple(sound.remarks))
     with _opened(path, name) as container:
-        text, seconds = transcribe(sound := _Sound(container, name))
+        text, seconds = transcribe(sound := _SoundDecoder(container, name))
     remarks = list(sound.remarks)
     if seconds > MAX_HEARD_SECONDS and hears:
         remarks.append(f"{name} is over {MAX_HEARD_SECONDS} seconds long, so it was transcribed.")
     if not text:
         remarks.append(f"No speech was found in {name}.")
-    documents = (Document(f"{name} (transcript)", text),) * bool(text)
+    documents = (Document(f"{name} (transcript)", text),) if text else ()
     return Attachment(name, documents, (), seconds, tuple(remarks))
 
 
-class _Sound:
-    """Samples in small pieces, so that hours of them take little memory."""
+class _SoundDecoder:
+    """Yields the first track's samples in small pieces, so that hours take little memory."""
 
     def __init__(self, container: InputContainer, name: str) -> None:
         self._container, self._name = container, name
         self.remarks: set[str] = set()
+        if len(container.streams.audio) > 1:
+            self.remarks.add(f"Only the first sound track of {name} was read.")
 
     def __iter__(self) -> Iterator[Samples]:
         # A resampler takes one form of input, and a file joined from several may change it.
@@ -142,7 +146,7 @@ def _frames(container: InputContainer, stream: av.VideoStream) -> tuple[Image, .
 
 
 def _length(container: InputContainer, stream: av.VideoStream) -> int:
-    """In the stream's ticks."""
+    """The duration, in units of the stream's time base."""
     if stream.duration:
         return stream.duration
     # Matroska gives streams no length, and what a browser records has none at all.
@@ -151,7 +155,7 @@ def _length(container: InputContainer, stream: av.VideoStream) -> int:
 
 
 def _frame_at(container: InputContainer, stream: av.VideoStream, tick: int) -> av.VideoFrame | None:
-    """The frame on show at `tick`."""
+    """The frame that is displayed at `tick`."""
     # In a file with no index, a seek can land past the key frame that is needed: go further back.
     for back in (0, 2, 16, 128):
         container.seek(tick - int(back / (stream.time_base or 1)), stream=stream)

@@ -63,7 +63,7 @@ def _loudness(samples: Samples) -> NDArray[np.float64]:
 
 
 def _may_be_speech(samples: Samples) -> bool:
-    """Speech rises and falls. For silence, hiss or hum, Whisper would invent words."""
+    """Whether the loudness varies. Whisper invents words for silence, hiss or hum."""
     loudness = _loudness(samples)
     return bool(len(loudness) and loudness.max() > max(_SILENCE, _STEADY * loudness.min()))
 
@@ -79,8 +79,8 @@ def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, s
     ).to(model.device, model.dtype)
     settings = model.generation_config
     with torch.inference_mode():
-        # The first token is the language, or else the sign for no speech. The stock test of that
-        # sign yields to confident words, and Whisper is confident of what it invents for noise.
+        # The first token is the language, or else the no-speech token. transformers ignores that
+        # token when the words are confident, but Whisper is confident of what it invents for noise.
         start = torch.tensor([[settings.decoder_start_token_id]], device=model.device)
         first = model(inputs.input_features, decoder_input_ids=start).logits[0, 0]
         if first.argmax() == settings.no_timestamps_token_id - 1:
@@ -92,7 +92,7 @@ def _phrases(processor: Any, model: Any, window: Samples) -> list[tuple[float, s
             **spoken or {},
             return_timestamps=True,
             return_segments=True,
-            # Sampling is only the way out of a loop, which shows as text that compresses well.
+            # Sample only to escape a repetition loop, seen as text that compresses well.
             temperature=(0.0, 0.4, 0.8),
             compression_ratio_threshold=1.35,
         )["segments"]
@@ -113,7 +113,7 @@ def _load(name: str) -> tuple[Any, Any]:
     import torch
     from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
 
-    # The stock Whisper code draws this warning on itself.
+    # transformers' own Whisper code causes this warning.
     logging.getLogger("transformers.generation.utils").addFilter(
         lambda record: "begin_suppress_tokens" not in record.getMessage()
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
+from agent_runtime._utils.text import read_text
 from agent_runtime.attachments.attachment import printable
 from agent_runtime.errors import ConfigError
 
@@ -16,16 +17,16 @@ MAX_FILES = 100_000
 
 _LINK = "links not followed"
 
-# Each ignore file's patterns after its folder's path and a slash, the nearest first.
+# Pairs of a folder's path, ending in a slash, and its ignore patterns. The nearest comes first.
 _Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
 def folder_files(path: str | os.PathLike[str]) -> list[Path]:
     """The files under `path` that are neither hidden nor ignored, binaries included."""
-    return [Path(path, file) for file, reason in survey(Path(path)).items() if reason is None]
+    return [Path(path, file) for file, reason in scan_folder(Path(path)).items() if reason is None]
 
 
-def survey(folder: Path) -> dict[str, str | None]:
+def scan_folder(folder: Path) -> dict[str, str | None]:
     """Relative paths in a stable order, each with the reason to leave it out, or None."""
     root = folder.resolve()
     found: dict[str, str | None] = {}
@@ -43,7 +44,7 @@ def survey(folder: Path) -> dict[str, str | None]:
             f"Cannot read {printable(error.filename or folder)}: {error.strerror}. "
             "Attach a folder that you can read."
         ) from None
-    # A link counts only as another name for a file that is shown anyway, so none reveals a secret.
+    # Keep a link only if its target is kept too, so that no link can reveal a secret.
     for link in [path for path, reason in found.items() if reason == _LINK]:
         if found.get(os.path.realpath(link), _LINK) is None:
             found[link] = None
@@ -58,24 +59,24 @@ def _walk(root: Path) -> Iterator[tuple[str, str | None]]:
         rules = _rules_of(folder) + rules
         with os.scandir(folder) as entries:
             for entry in entries:
-                reason = _reason_to_leave(entry, rules)
+                reason = _reason_to_skip(entry, rules)
                 if reason is None and entry.is_dir():
                     waiting.append((Path(entry), rules))
                 else:
                     yield entry.path, reason
 
 
-def _reason_to_leave(entry: os.DirEntry[str], rules: _Rules) -> str | None:
+def _reason_to_skip(entry: os.DirEntry[str], rules: _Rules) -> str | None:
     is_folder = entry.is_dir(follow_symlinks=False)
     if entry.name.startswith("."):
         return "hidden"
-    if _is_ignored(entry.path + "/" * is_folder, rules):
+    if _is_ignored(f"{entry.path}/" if is_folder else entry.path, rules):
         return "ignored by git"
     if entry.is_symlink():
         return _LINK
     if not is_folder and not entry.is_file():
         return "devices or pipes"
-    if not os.access(entry, os.R_OK | os.X_OK * is_folder):
+    if not os.access(entry, os.R_OK | os.X_OK if is_folder else os.R_OK):
         return "without permission to read"
     if is_folder and (
         entry.name in ("node_modules", "__pycache__")
@@ -91,17 +92,19 @@ def _is_ignored(path: str, rules: _Rules) -> bool:
 
 
 def _inherited_rules(root: Path) -> _Rules:
-    """Those of the repository around `root`."""
+    """The ignore rules of the repository around `root`."""
     rules: _Rules = ()
     for folder in (root, *root.parents):
         if folder != root:
             rules += _rules_of(folder)
         if (folder / ".git").exists():
-            return tuple((at, _sparing(_prefix(root).removeprefix(at), spec)) for at, spec in rules)
+            return tuple(
+                (at, _except_folder(_prefix(root).removeprefix(at), spec)) for at, spec in rules
+            )
     return ()
 
 
-def _sparing(folder: str, spec: GitIgnoreSpec) -> GitIgnoreSpec:
+def _except_folder(folder: str, spec: GitIgnoreSpec) -> GitIgnoreSpec:
     """Without the patterns that ignore all of `folder`, as the user asked for it by name."""
     if not spec.match_file(folder):
         return spec
@@ -114,9 +117,7 @@ def _rules_of(folder: Path) -> _Rules:
 
 
 def _patterns(file: Path) -> GitIgnoreSpec:
-    text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
-    if "\0" in text:  # As PowerShell writes it. To read on would show what it means to hide.
-        raise ConfigError(f"{printable(file)} is not UTF-8 text. Save it as UTF-8.")
+    text = read_text(file)
     patterns: list[GitIgnoreSpecPattern] = []
     for line in text.split("\n"):
         with suppress(ValueError, re.error):  # For git, a malformed line matches nothing.

@@ -16,7 +16,7 @@ def test_a_project_gives_its_text_and_one_remark(tmp_path, monkeypatch):
     app = tmp_path / "app"
     secret = [".env", ".git/config", "key.pem", "node_modules/a.js", "env3/pyvenv.cfg", "env3/a.py"]
     write(app, dict.fromkeys(secret, "SECRET") | {".gitignore": "\ufeff*.pem\r\n"})
-    write(app, {"src/b.py": "b\r\n", "a.md": "a", "logo.png": b"\0", "old.txt": b"\xe9"})
+    write(app, {"src/b.py": "b\r\n", "a.md": "a", "logo.png": b"\0", "old.txt": bytes(range(256))})
     write(app, {"spec.PDF": pdf("Terms", None), "bad.pdf": "no"})
     os.mkfifo(app / "pipe")
     os.mkfifo(app / "src/.gitignore")
@@ -64,10 +64,9 @@ def test_an_ignored_folder_can_be_attached_by_name(tmp_path):
     assert names(tmp_path / "data") == ["a.csv"]
 
 
-def test_an_ignore_file_that_cannot_be_read_stops_the_reading(tmp_path):
-    write(tmp_path, {".gitignore": "key.pem".encode("utf-16"), "key.pem": "x"})
-    with pytest.raises(ConfigError, match="gitignore is not UTF-8"):
-        read_attachment(tmp_path, TEXT)
+def test_an_ignore_file_from_powershell_holds(tmp_path):
+    write(tmp_path, {".gitignore": "key.pem\r\n".encode("utf-16"), "key.pem": "x", "a": "x"})
+    assert names(tmp_path) == ["a"]
 
 
 def test_empty_and_huge_folders(tmp_path, monkeypatch):

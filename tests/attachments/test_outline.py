@@ -59,3 +59,23 @@ TEXTS = st.lists(st.sampled_from(["\n", "# a", "def f", "```", '"', ",", "\r", "
 @given(st.lists(st.builds(Document, NAMES, TEXTS.map("".join))), st.integers(0, 600))
 def test_it_is_never_too_long(documents, characters):
     assert len(outline(documents, characters)) <= characters
+
+
+TABLE = "town,item,jars\nOslo,Total Recall,1\nColgate Total,jam,2\nLima,,3\n"
+TOTALS = "3 rows, besides 1 row of totals,"
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (f"Sales, by town\nExported:,2030-01-02,\n,,\n{TABLE}", "3 rows"),
+        ("sep=;\n" + TABLE.replace(",", ";").replace("3", "1,234,567,890,123,456,789"), "3 rows"),
+        (f"{TABLE}\nSource: the till,,\n", "3 rows"),
+        (TABLE + TABLE, "6 rows"),
+        (f"{TABLE}TOTAL:,,6\n", TOTALS),
+        (f"{TABLE}South Total,,6\n", TOTALS),
+        (f"{TABLE},,6\n", TOTALS),
+    ],
+)
+def test_only_data_counts_as_rows(text, count):
+    assert outline([Document("a.csv", text)], 200).endswith(f" {count} under: town, item, jars")

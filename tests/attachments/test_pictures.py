@@ -88,3 +88,23 @@ def test_images_that_cannot_be_used_say_why(tmp_path, monkeypatch):
     monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(ConfigError, match="too many pixels"):
         read_attachment(path, SEES)
+
+
+def test_a_filled_form_gives_its_values(tmp_path):
+    ink = "BT/F 12 Tf 2 4 Td(Ada)Tj ET"
+    font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    field = (
+        "8 0 obj\n<</Subtype/Widget/FT/Tx/T(n)/V(Ada)/F 4/Rect[70 130 150 150]/AP<</N 9 0 R>>>>\n"
+        f"endobj\n9 0 obj\n<</Subtype/Form/BBox[0 0 80 20]/Resources{font}/Length {len(ink)}>>"
+        f"stream\n{ink}\nendstream\nendobj\ntrailer"
+    )
+    form = pdf("Name:").replace("trailer", field).replace("/MediaBox", "/Annots[8 0 R]/MediaBox")
+    form = form.replace("/Catalog", "/Catalog/AcroForm<</Fields[8 0 R]>>")
+    [document] = read_attachment(write(tmp_path, {"a.pdf": form}), TEXT).documents
+    assert document.text.split() == ["[Page", "1]", "Name:", "Ada"]
+
+
+def test_a_picture_beside_text_is_remarked_on(tmp_path):
+    page = pdf("Sales").replace(" ET", " ET BI/W 1/H 1/BPC 8/CS/G ID x EI")
+    [remark] = read_attachment(write(tmp_path, {"a.pdf": page}), SEES).remarks
+    assert remark == "The pictures on these pages of a.pdf were left out: 1."
