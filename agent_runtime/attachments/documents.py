@@ -18,7 +18,10 @@ from agent_runtime.messages import Document
 
 MAX_MARKUP_BYTES = 30_000_000
 """For a page, a document or slides, whose parsers take many times as much memory."""
+MAX_TAGS = 1_000_000
+MAX_WORKBOOK_BYTES = 200_000_000
 MAX_UNPACKED_BYTES = 500_000_000
+"""With the pictures and other parts that are not XML."""
 MAX_CELLS = 10_000_000
 
 _PICTURES = re.compile(r"(word|xl|ppt)/(media|diagrams|embeddings)/|(word|xl)/charts/")
@@ -29,6 +32,8 @@ _WORD_MARGINS = re.compile(r"word/(header|footer)\d*\.xml")
 
 def read_html(source: str, name: str) -> Attachment | None:
     """None if the page shows no text, so that its source is all there is to read."""
+    if source.count("<") > MAX_TAGS:
+        raise ConfigError(f"{name} has over {MAX_TAGS:,} tags. Attach a part of it.")
     try:
         text = _markdown(source)
     except RecursionError:  # Hundreds of tags that never close.
@@ -44,7 +49,9 @@ def read_office(path: Path, name: str) -> Attachment:
         try:
             archive = zipfile.ZipFile(file)
             parts = archive.infolist()
-            _check_size(parts, name, streamed=reader is _read_xlsx)
+            _check_size(
+                parts, name, MAX_WORKBOOK_BYTES if reader is _read_xlsx else MAX_MARKUP_BYTES
+            )
             documents = tuple(d for d in reader(file, name) if d.text)
             partial = any(_PICTURES.match(part.filename) for part in parts) or any(
                 _UNREAD.search(archive.read(part)) for part in parts if _BODY.match(part.filename)
@@ -62,13 +69,13 @@ def read_office(path: Path, name: str) -> Attachment:
     return Attachment(name, documents, remarks=tuple(remarks))
 
 
-def _check_size(parts: list[zipfile.ZipInfo], name: str, streamed: bool) -> None:
+def _check_size(parts: list[zipfile.ZipInfo], name: str, max_markup: int) -> None:
     """Refuses a zip bomb unread. `zipfile` never unpacks more than a part's stated size."""
     unpacked = sum(part.file_size for part in parts)
     markup = sum(part.file_size for part in parts if part.filename.endswith((".xml", ".rels")))
-    if unpacked > MAX_UNPACKED_BYTES or (markup > MAX_MARKUP_BYTES and not streamed):
-        limit = MAX_UNPACKED_BYTES if unpacked > MAX_UNPACKED_BYTES else MAX_MARKUP_BYTES
-        raise ConfigError(f"{name} unpacks to over {limit:,} bytes. Attach a part of it.")
+    for size, limit in [(unpacked, MAX_UNPACKED_BYTES), (markup, max_markup)]:
+        if size > limit:
+            raise ConfigError(f"{name} unpacks to over {limit:,} bytes. Attach a part of it.")
 
 
 def _markdown(html: str) -> str:

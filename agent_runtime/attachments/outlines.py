@@ -126,7 +126,7 @@ def _table(text: str, room: int) -> str:
     if not (table := measure_table(text)):
         return ""
     totals = f", besides {_count(table.totals, 'row')} of totals," if table.totals else ""
-    header = " ".join(", ".join(table.header).split())
+    header = " ".join(", ".join(table.header).split()).lstrip(", ")
     return _cut(f"\n  {_count(table.rows, 'row')}{totals} under: {header}", room)
 
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from statistics import median_high
 
 _SAMPLE_ROWS = 50
@@ -15,7 +15,7 @@ _TOTAL = re.compile(
     re.I,
 )
 _GROUP_TOTAL = re.compile(r".+ (?:sub)?total|(?:sub)?total .+", re.I)
-_NOTE = re.compile(r"^[#*(]|: |^\S+ \S+ ")
+_NOTE = re.compile(r"^[#*(`]|: |^\S+ \S+ ")
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,25 @@ def measure_table(text: str) -> TableShape | None:
         # A title is narrower than the rows under it, and a header is not.
         width = median_high(map(len, top))
         start = next(index for index, row in enumerate(top) if len(row) >= width)
-        return _count_rows(top[start], chain(top[start + 1 :], rows), width)
+        header, *body = top[start:]
+        # A row that names groups of columns has gaps, which the real header under it fills.
+        if body and header.count("") > body[0].count("") + 1 and not _has_digits(body[0]):
+            header, *body = body
+        if len(body) > 1 and _is_units(body[0], body[1]):
+            del body[0]
+        return _count_rows(header, chain(body, rows), width)
     except csv.Error:  # A quote that never closes, or a huge field.
         return None
+
+
+def _has_digits(cells: list[str]) -> bool:
+    return any(map(str.isdigit, "".join(cells)))
+
+
+def _is_units(row: list[str], below: list[str]) -> bool:
+    """Whether `row` holds only short words, such as "kg" or "$", each above a number."""
+    filled = [pair for pair in zip_longest(row, below, fillvalue="") if pair[0]]
+    return not _has_digits(row) and all(len(a) < 10 and _has_digits([b]) for a, b in filled)
 
 
 def _count_rows(header: list[str], rows: Iterator[list[str]], width: int) -> TableShape:

@@ -71,6 +71,8 @@ TOTALS = "3 rows, besides 1 row of totals,"
         (f"Sales, by town\nExported:,2030-01-02,\n,,\n{TABLE}", "3 rows"),
         ("sep=;\n" + TABLE.replace(",", ";").replace("3", "1,234,567,890,123,456,789"), "3 rows"),
         (f"{TABLE}\nSource: the till,,\n", "3 rows"),
+        (f"Where,,How many\n{TABLE}", "3 rows"),
+        (TABLE.replace("jars\n", "jars\n,,(each)\n"), "3 rows"),
         (TABLE + TABLE, "6 rows"),
         (f"{TABLE}TOTAL:,,6\n", TOTALS),
         (f"{TABLE}South Total,,6\n", TOTALS),
