@@ -26,7 +26,10 @@ from tests.servers.support import Mock, says
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ANSWER = "The stand-in's answer."
-MODELS = r"HuggingFaceTB/SmolLM2-(135M|360M|1\.7B)-Instruct|http://localhost:(8000/v1|8080)"
+MODELS = (
+    r"HuggingFaceTB/(SmolLM2-(135M|360M|1\.7B)-Instruct|SmolLM3-3B)"
+    r"|http://localhost:(8000/v1|8080)"
+)
 GATEWAYS = rf"https://example\.org/\w+|http://127\.0\.0\.1:{DEFAULT_PORT}/mcp"
 SERVED_TOOLS = {"run_agent", "search_tools", "call_tools"}
 # Other people's programs. Only their quoting, and the paths of ours that they name, are checked.

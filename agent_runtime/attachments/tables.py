@@ -37,8 +37,7 @@ def measure_table(text: str) -> TableShape | None:
         width = median_high(map(len, top))
         start = next(index for index, row in enumerate(top) if len(row) >= width)
         header, *body = top[start:]
-        # A row that names groups of columns has gaps, which the real header under it fills.
-        if body and header.count("") > body[0].count("") + 1 and not _has_digits(body[0]):
+        if len(body) > 1 and _names_groups(header, body[0], body[1]):
             header, *body = body
         if len(body) > 1 and _is_units(body[0], body[1]):
             del body[0]
@@ -49,6 +48,11 @@ def measure_table(text: str) -> TableShape | None:
 
 def _has_digits(cells: list[str]) -> bool:
     return any(map(str.isdigit, "".join(cells)))
+
+
+def _names_groups(row: list[str], second: list[str], third: list[str]) -> bool:
+    """Whether `row` has gaps that a real header fills, with the first numbers under that."""
+    return row.count("") > second.count("") and not _has_digits(second) and _has_digits(third)
 
 
 def _is_units(row: list[str], below: list[str]) -> bool:
