@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
 from agent_runtime.errors import ConfigError
-from agent_runtime.tools.mcp.server import split_command
+from agent_runtime.tools.mcp.settings import split_command
 
 STRING = r'("(?:[^"\\\n]|\\.)*")'
 COMMENT = re.compile(STRING + r"|//[^\n]*|/\*[\s\S]*?\*/")
@@ -32,7 +32,7 @@ def _word(value: object) -> object:
     return re.sub(r"[\s_-]", "", value).lower() if isinstance(value, str) else value
 
 
-class Entry(BaseModel):
+class ServerEntry(BaseModel):
     """One server, by lower-case keys. Others are ignored, because every client adds its own."""
 
     type: Annotated[Kind | None, BeforeValidator(_word)] = None
@@ -71,7 +71,7 @@ class ConfigFile:
     def options(self, name: str) -> dict[str, Any]:
         """The arguments of `MCP` for one server."""
         try:
-            entry = Entry.model_validate(self._servers[name])
+            entry = ServerEntry.model_validate(self._servers[name])
         except ValidationError as error:  # Its own text quotes values, which may be secret.
             first = error.errors()[0]
             problem = f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "Not an object"
@@ -82,7 +82,7 @@ class ConfigFile:
             return self._endpoint(entry, entry.url)
         raise ConfigError('Give it either a "command" or a "url".')
 
-    def _command(self, entry: Entry, command: str) -> dict[str, Any]:
+    def _command(self, entry: ServerEntry, command: str) -> dict[str, Any]:
         env = _read_env(self._path(entry.env_file)) if entry.env_file else {}
         env |= {k: self._expand(v, env) for k, v in (entry.env or {}).items() if v is not None}
         words = [command.strip(), *entry.args] if entry.args else self._words(command.strip(), env)
@@ -99,7 +99,7 @@ class ConfigFile:
             return [line]
         return [word.replace("\0", " ") for word in split_command(masked)]
 
-    def _endpoint(self, entry: Entry, url: str) -> dict[str, Any]:
+    def _endpoint(self, entry: ServerEntry, url: str) -> dict[str, Any]:
         url = self._expand(url, {}).strip()
         if "://" not in url:
             raise ConfigError("Its url must start with https:// or http://.")

@@ -1,7 +1,7 @@
 """One connection to a server, owned from start to end by one task.
 
 The library's cancel scopes must be entered and left in the same task, so callers never touch them:
-they send requests through the client, and ask the owner to stop.
+they send requests through the client, and ask the task to stop.
 """
 
 import asyncio
@@ -21,17 +21,17 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agent_runtime.errors import MCPError
-from agent_runtime.tools.mcp.listing import Offer, drop_malformed_tools, read_offer
-from agent_runtime.tools.mcp.process import Stdio
-from agent_runtime.tools.mcp.server import Command, Endpoint, Server
-from agent_runtime.tools.mcp.web import HTTP
+from agent_runtime.tools.mcp.http import HTTPTransport
+from agent_runtime.tools.mcp.listing import ServerListing, drop_malformed_tools, read_listing
+from agent_runtime.tools.mcp.settings import HTTPAddress, ServerSettings, StdioAddress
+from agent_runtime.tools.mcp.stdio import StdioTransport
 
 T = TypeVar("T")
-Transport = Stdio | HTTP
+Transport = StdioTransport | HTTPTransport
 
 LOGIN_SECONDS = 300
 RELISTEN_SECONDS = 5
-EVIDENCE_CHARACTERS = 1000
+DIAGNOSTIC_CHARACTERS = 1000
 CLIENT_INFO = types.Implementation(name="agent-runtime", version=version("agent-runtime"))
 LIST_CHANGES = (types.ToolListChangedNotification, types.ResourceListChangedNotification)
 
@@ -44,15 +44,15 @@ class NotDelivered(MCPError):
     """The server turned a request away unread, so it is safe to send again."""
 
 
-class Connection:
+class MCPConnection:
     """Starts connecting when made. Once it is not `usable` it never is again: make another."""
 
-    def __init__(self, server: Server, on_offer: Callable[[Offer], None]) -> None:
+    def __init__(self, server: ServerSettings, on_listing: Callable[[ServerListing], None]) -> None:
         self.usable = True
         self._server = server
-        self._on_offer = on_offer
-        self._ways = _ways_to(server.address)
-        self._transport = self._ways[0]
+        self._on_listing = on_listing
+        self._transports = _transports_for(server.address)
+        self._transport = self._transports[0]
         self._client: Client | None = None
         self._failure = f"MCP server {server.name!r} was closed while it started."
         self._settled = asyncio.Event()
@@ -60,7 +60,7 @@ class Connection:
         self._listing = asyncio.Lock()
         self._requests = 0
         self._scope = anyio.CancelScope()
-        self.owner = asyncio.create_task(self._own(), name=f"mcp-{server.name}")
+        self.task = asyncio.create_task(self._run(), name=f"mcp-{server.name}")
 
     async def ready(self) -> Client:
         await self._settled.wait()
@@ -92,9 +92,9 @@ class Connection:
         self.usable = False
         self._scope.cancel()
 
-    async def _own(self) -> None:
+    async def _run(self) -> None:
         address = self._server.address
-        login = LOGIN_SECONDS if isinstance(address, Endpoint) and address.auth else 0
+        login = LOGIN_SECONDS if isinstance(address, HTTPAddress) and address.auth else 0
         self._scope.deadline = anyio.current_time() + self._server.startup_timeout + login
         try:
             with self._scope:
@@ -109,15 +109,15 @@ class Connection:
             self._settled.set()
 
     async def _connect(self) -> None:
-        for transport in self._ways:
+        for transport in self._transports:
             self._transport = transport
             try:
                 await self._serve()
             except Exception as error:
                 if self._client is not None:
                     return  # Requests in flight report it, and the next one reconnects.
-                final = isinstance(_leaf(error), MCPError) or not transport.worth_another_way()
-                if final or transport is self._ways[0]:
+                final = isinstance(_leaf(error), MCPError) or not transport.allows_fallback()
+                if final or transport is self._transports[0]:
                     self._failure = self._explain(f"failed to start: {_reason(error)}")
                 if final:
                     break
@@ -138,7 +138,7 @@ class Connection:
             ) as client,
             anyio.create_task_group() as tasks,
         ):
-            self._on_offer(await read_offer(client))
+            self._on_listing(await read_listing(client))
             self._scope.deadline = math.inf
             self._client = client
             self._settled.set()
@@ -194,7 +194,7 @@ class Connection:
                 return
             self._stale.clear()
             try:
-                self._on_offer(await read_offer(client))
+                self._on_listing(await read_listing(client))
             except asyncio.CancelledError:
                 self._stale.set()
                 raise
@@ -213,26 +213,26 @@ class Connection:
             what = "was lost during the call, which may have run and was not sent again"
         else:
             what = f"failed the call: {_reason(error)}"
-            return MCPError(self._explain(what, not isinstance(self._transport, Stdio)))
+            return MCPError(self._explain(what, not isinstance(self._transport, StdioTransport)))
         return MCPError(self._explain(what))
 
-    def _explain(self, what: str, with_evidence: bool = True) -> str:
+    def _explain(self, what: str, with_diagnostics: bool = True) -> str:
         server = self._server
         text = server.redact(f"MCP server {server.name!r} {what.rstrip('.')}.")
         # Hide secrets first: the cut could leave half of one.
-        evidence = server.redact(self._transport.evidence()) if with_evidence else ""
-        label = "\nIts output ends:\n" if isinstance(self._transport, Stdio) else " "
-        return text + label + evidence[-EVIDENCE_CHARACTERS:] if evidence else text
+        diagnostics = server.redact(self._transport.diagnostics()) if with_diagnostics else ""
+        label = "\nIts output ends:\n" if isinstance(self._transport, StdioTransport) else " "
+        return text + label + diagnostics[-DIAGNOSTIC_CHARACTERS:] if diagnostics else text
 
 
-def _ways_to(address: Command | Endpoint) -> list[Transport]:
+def _transports_for(address: StdioAddress | HTTPAddress) -> list[Transport]:
     """The transports to try, in order."""
-    if isinstance(address, Command):
+    if isinstance(address, StdioAddress):
         # Some older servers exit when the first message is anything but the old handshake.
-        return [Stdio(address, "auto"), Stdio(address, "legacy")]
+        return [StdioTransport(address, "auto"), StdioTransport(address, "legacy")]
     if address.transport:
-        return [HTTP(address, sse=address.transport == "sse")]
-    return [HTTP(address, sse=False), HTTP(address, sse=True)]
+        return [HTTPTransport(address, sse=address.transport == "sse")]
+    return [HTTPTransport(address, sse=False), HTTPTransport(address, sse=True)]
 
 
 def _leaf(error: BaseException) -> BaseException:

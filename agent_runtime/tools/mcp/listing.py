@@ -19,12 +19,12 @@ log = logging.getLogger("agent_runtime")
 
 
 @dataclass(frozen=True)
-class Offer:
+class ServerListing:
     tools: list[types.Tool]
     has_resources: bool
 
 
-async def read_offer(client: Client) -> Offer:
+async def read_listing(client: Client) -> ServerListing:
     tools = [
         tool
         for tool in await _pages(client.list_tools, "tools")
@@ -40,7 +40,7 @@ async def read_offer(client: Client) -> Offer:
             )
         except (ProtocolError, ValueError):
             has_resources = False  # Its tools are still good.
-    return Offer(tools, has_resources)
+    return ServerListing(tools, has_resources)
 
 
 def drop_malformed_tools(server: str) -> Callable[..., Awaitable[dict[str, Any]]]:

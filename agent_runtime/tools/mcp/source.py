@@ -11,14 +11,20 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from agent_runtime._utils.portal import in_thread, services
 from agent_runtime.errors import ConfigError, MCPError
-from agent_runtime.tools.mcp.server import Command, Endpoint, Progress, Server, split_command
+from agent_runtime.tools.mcp.settings import (
+    HTTPAddress,
+    Progress,
+    ServerSettings,
+    StdioAddress,
+    split_command,
+)
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool
 
 if TYPE_CHECKING:
     import httpx2
 
-    from agent_runtime.tools.mcp.link import Link
+    from agent_runtime.tools.mcp.client import MCPClient
 
 log = logging.getLogger("agent_runtime")
 
@@ -48,20 +54,20 @@ class MCP(ToolSource):
         required: bool = True,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> None:
-        address: Command | Endpoint
+        address: StdioAddress | HTTPAddress
         if isinstance(command_or_url, str) and re.match(r"\w+://", command_or_url):
             _refuse("a URL", env=env, cwd=cwd)
-            address = Endpoint(command_or_url, _texts(headers), token, auth, transport)
+            address = HTTPAddress(command_or_url, _texts(headers), token, auth, transport)
         else:
             _refuse("a command", headers=headers, token=token, auth=auth, transport=transport)
             folder = Path(cwd).expanduser() if cwd else None
-            address = Command(split_command(command_or_url), _texts(env), folder)
+            address = StdioAddress(split_command(command_or_url), _texts(env), folder)
         if not all(isinstance(s, int | float) and s > 0 for s in (timeout, startup_timeout)):
             raise ConfigError("timeout and startup_timeout must be positive numbers of seconds.")
         self.name = name or address.default_name()
-        self._server = Server(self.name, address, timeout, startup_timeout, on_progress)
+        self._server = ServerSettings(self.name, address, timeout, startup_timeout, on_progress)
         self._required = required
-        self._link: Link | None = None
+        self._client: MCPClient | None = None
         self._users = 0
         self._lock = asyncio.Lock()
 
@@ -104,8 +110,8 @@ class MCP(ToolSource):
         await services.call(self._open())
 
     def tools(self) -> Sequence[Tool]:
-        link = self._link
-        return link.tools if link else ()
+        client = self._client
+        return client.tools if client else ()
 
     async def close(self) -> None:
         await services.call(self._close())
@@ -122,32 +128,32 @@ class MCP(ToolSource):
 
     async def _open(self) -> None:
         async with self._lock:
-            if self._link is None:
+            if self._client is None:
                 try:
-                    self._link = await self._start()
+                    self._client = await self._start()
                 except MCPError as error:
                     if self._required:
                         raise
                     log.warning("%s\nGoing on without it.", error)
             self._users += 1
 
-    async def _start(self) -> "Link":
+    async def _start(self) -> "MCPClient":
         # The import takes most of a second, during which other sources need this loop.
-        module = await in_thread(lambda: importlib.import_module(f"{__package__}.link"))
-        link: Link = module.Link(self._server)
+        module = await in_thread(lambda: importlib.import_module(f"{__package__}.client"))
+        client: MCPClient = module.MCPClient(self._server)
         try:
-            await link.start()
+            await client.start()
         except BaseException:
-            await link.stop()
+            await client.stop()
             raise
-        return link
+        return client
 
     async def _close(self) -> None:
         async with self._lock:
             self._users = max(0, self._users - 1)
-            if self._link and not self._users:
-                link, self._link = self._link, None
-                await link.stop()
+            if self._client and not self._users:
+                client, self._client = self._client, None
+                await client.stop()
 
 
 def _refuse(kind: str, **options: object) -> None:

@@ -23,12 +23,12 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from agent_runtime.errors import MCPError
-from agent_runtime.tools.mcp.server import MAX_MESSAGE_BYTES, Command
+from agent_runtime.tools.mcp.settings import MAX_MESSAGE_BYTES, StdioAddress
 
 STDERR = 2
 TAIL_BYTES = 16384
 GRACE_SECONDS = 2
-LAST_WORDS_SECONDS = 0.2
+DRAIN_SECONDS = 0.2
 INSTALL_HINTS = {
     "npx": "Install Node.js",
     "node": "Install Node.js",
@@ -37,10 +37,10 @@ INSTALL_HINTS = {
 }
 
 
-class Stdio(asyncio.SubprocessProtocol):
+class StdioTransport(asyncio.SubprocessProtocol):
     session_lost = False
 
-    def __init__(self, command: Command, mode: str) -> None:
+    def __init__(self, command: StdioAddress, mode: str) -> None:
         self.mode = mode
         self._command = command
         self._line = bytearray()
@@ -96,7 +96,7 @@ class Stdio(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == STDERR:  # Always read: a server whose stderr fills up blocks for ever.
-            return self._remember(data)
+            return self._keep_output(data)
         *ends, rest = data.split(b"\n")
         for end in ends:
             self._deliver(bytes(self._line) + end)
@@ -104,7 +104,7 @@ class Stdio(asyncio.SubprocessProtocol):
         self._line += rest
         if len(self._line) > MAX_MESSAGE_BYTES:
             self._line.clear()
-            self._remember(f"(a message was over {MAX_MESSAGE_BYTES >> 20} MiB)\n".encode())
+            self._keep_output(f"(a message was over {MAX_MESSAGE_BYTES >> 20} MiB)\n".encode())
             self._received.close()
 
     def _deliver(self, line: bytes) -> None:
@@ -112,33 +112,33 @@ class Stdio(asyncio.SubprocessProtocol):
             data = json.loads(line.decode("utf-8-sig", errors="replace"))
             message = jsonrpc_message_adapter.validate_python(data, by_name=False)
         except (ValueError, RecursionError):
-            return self._remember(line + b"\n")  # A banner, or a usage message.
+            return self._keep_output(line + b"\n")  # A banner, or a usage message.
         with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
             self._received.send_nowait(SessionMessage(message))
 
-    def _remember(self, output: bytes) -> None:
+    def _keep_output(self, output: bytes) -> None:
         self._tail = (self._tail + output)[-TAIL_BYTES:]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd != STDERR:
-            self._hang_up()
+            self._close_after_drain()
 
     def process_exited(self) -> None:
         self._exited.set()
-        self._hang_up()
+        self._close_after_drain()
 
-    def _hang_up(self) -> None:
+    def _close_after_drain(self) -> None:
         # Its last answer, or its reason for dying, may still be in a pipe.
-        asyncio.get_running_loop().call_later(LAST_WORDS_SECONDS, self._received.close)
+        asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._received.close)
 
-    def evidence(self) -> str:
+    def diagnostics(self) -> str:
         return self._tail.decode(errors="replace").strip()
 
-    def worth_another_way(self) -> bool:
+    def allows_fallback(self) -> bool:
         return True
 
 
-def find_program(command: Command) -> str:
+def find_program(command: StdioAddress) -> str:
     """Look on the server's PATH, then beside this interpreter, whose venv may not be active."""
     if command.cwd and not command.cwd.is_dir():
         raise MCPError(f"its working directory {command.cwd} does not exist")

@@ -31,7 +31,7 @@ class Progress:
 
 
 @dataclass(frozen=True, repr=False)
-class Command:
+class StdioAddress:
     argv: Sequence[str]
     env: Mapping[str, str]
     cwd: Path | None
@@ -47,7 +47,7 @@ class Command:
 
 
 @dataclass(frozen=True, repr=False)
-class Endpoint:
+class HTTPAddress:
     url: str
     headers: Mapping[str, str]
     token: str | None
@@ -83,9 +83,9 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerSettings:
     name: str
-    address: Command | Endpoint
+    address: StdioAddress | HTTPAddress
     timeout: float
     startup_timeout: float
     on_progress: Callable[[Progress], object] | None

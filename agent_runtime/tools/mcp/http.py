@@ -10,11 +10,11 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from agent_runtime._utils.home import state_dir
-from agent_runtime.tools.mcp.server import MAX_MESSAGE_BYTES, Endpoint
+from agent_runtime.tools.mcp.settings import MAX_MESSAGE_BYTES, HTTPAddress
 
 
-class HTTP:
-    def __init__(self, endpoint: Endpoint, sse: bool) -> None:
+class HTTPTransport:
+    def __init__(self, endpoint: HTTPAddress, sse: bool) -> None:
         self.mode = "legacy" if sse else "auto"
         self.session_lost = False
         self._endpoint = endpoint
@@ -74,7 +74,7 @@ class HTTP:
         """Whether the auth handler will get a new token and send the request again."""
         return bool(self._endpoint.auth) and response.status_code in (401, 403)
 
-    def evidence(self) -> str:
+    def diagnostics(self) -> str:
         if self._status in (401, 403) and not self._endpoint.auth:
             return (
                 f"HTTP {self._status}. Check its token or headers, or sign in with "
@@ -82,11 +82,11 @@ class HTTP:
             )
         return f"HTTP {self._status}." if self._status >= 400 else ""
 
-    def worth_another_way(self) -> bool:
+    def allows_fallback(self) -> bool:
         return self._status in (400, 404, 405)
 
 
-def _auth(endpoint: Endpoint) -> httpx2.Auth | None:
+def _auth(endpoint: HTTPAddress) -> httpx2.Auth | None:
     if endpoint.token:
         return BearerAuth(endpoint.token)
     if isinstance(endpoint.auth, str):

@@ -11,8 +11,8 @@ from mcp import Client
 from agent_runtime._utils.portal import services
 from agent_runtime.errors import MCPError, ToolError
 from agent_runtime.tools.mcp import listing, results
-from agent_runtime.tools.mcp.connection import Connection, NotDelivered
-from agent_runtime.tools.mcp.server import Progress, Server
+from agent_runtime.tools.mcp.connection import MCPConnection, NotDelivered
+from agent_runtime.tools.mcp.settings import Progress, ServerSettings
 from agent_runtime.tools.tool import Tool, ToolOutput
 
 Action = Callable[[dict[str, Any], Client], Awaitable[ToolOutput]]
@@ -21,12 +21,12 @@ NO_PARAMETERS = {"type": "object", "properties": {}}
 URI_PARAMETER = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
 
 
-class Link:
-    def __init__(self, server: Server) -> None:
+class MCPClient:
+    def __init__(self, server: ServerSettings) -> None:
         self.tools: tuple[Tool, ...] = ()
         self._server = server
         self._stopped = False
-        self._connections: list[Connection] = []
+        self._connections: list[MCPConnection] = []
 
     async def start(self) -> None:
         await self._connection().ready()
@@ -35,15 +35,15 @@ class Link:
         self._stopped = True
         for connection in self._connections:
             connection.stop()
-        await asyncio.wait([connection.owner for connection in self._connections])
+        await asyncio.wait([connection.task for connection in self._connections])
 
-    def _connection(self) -> Connection:
+    def _connection(self) -> MCPConnection:
         if self._stopped:
             raise MCPError(f"MCP server {self._server.name!r} is closed.")
         # No await here, so concurrent calls share one restart.
         if not self._connections or not self._connections[-1].usable:
-            self._connections = [old for old in self._connections if not old.owner.done()]
-            self._connections.append(Connection(self._server, self._adopt))
+            self._connections = [old for old in self._connections if not old.task.done()]
+            self._connections.append(MCPConnection(self._server, self._adopt))
         return self._connections[-1]
 
     async def _send(self, send: Callable[[Client], Awaitable[ToolOutput]]) -> ToolOutput:
@@ -55,7 +55,7 @@ class Link:
         except MCPError as error:
             raise ToolError(str(error)) from None
 
-    def _adopt(self, offer: listing.Offer) -> None:
+    def _adopt(self, offer: listing.ServerListing) -> None:
         name = self._server.name
         offered = [self._server_tool(definition) for definition in offer.tools]
         if offer.has_resources:
