@@ -19,7 +19,7 @@ start_node() {
     # evals/mcp/mcp.json names the same versions of the servers.
     npm install --prefix "$folder" --save-exact --ignore-scripts --no-audit --no-fund \
         --no-update-notifier --loglevel=error \
-        @modelcontextprotocol/server-{filesystem,everything}@2026.8.31 \
+        @modelcontextprotocol/server-{filesystem,everything,memory}@2026.8.31 \
         @modelcontextprotocol/sdk@1.32.3 </dev/null &
     npm_pid=$!
 }

@@ -112,7 +112,7 @@ def check_serves(server):
             assert tools.keys() == SERVED_TOOLS
             return await tools["run_agent"].function(prompt="Hello.")
 
-    assert ANSWER in str(asyncio.run(ask()))
+    assert asyncio.run(ask()).text.splitlines()[0] == ANSWER
 
 
 @pytest.mark.parametrize("code", cases(programs()))

@@ -51,6 +51,12 @@ def answer(method, params):
     if method == "initialize":
         info = {"name": "raw", "version": "1"}
         return {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": info}
+    if method == "tools/list" and QUIRKS[:1] == ["empty-cursor"]:
+        if params.get("cursor") is None or QUIRKS[1] == "starts-again":
+            return {"tools": TOOLS[:2], "nextCursor": ""}
+        if QUIRKS[1] == "refuses":
+            raise LookupError("Invalid cursor")
+        return {"tools": TOOLS[2:]}
     if method == "tools/list":
         start = int(params.get("cursor") or 0)
         cursor = "0" if "endless" in QUIRKS else str(start + 100)

@@ -17,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 server = MCPServer("test", log_level="ERROR")
+READ_ONLY = ToolAnnotations(read_only_hint=True)
 barrier = asyncio.Barrier(32)
 states = {"started": asyncio.Event(), "cancelled": asyncio.Event()}
 
@@ -27,14 +28,14 @@ async def echo(text: str) -> str:
     return text
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 async def meet(number: int) -> str:
     """Returns only once 32 calls are in flight together."""
     await barrier.wait()
     return str(number)
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 async def hang() -> str:
     states["started"].set()
     try:
@@ -43,7 +44,7 @@ async def hang() -> str:
         states["cancelled"].set()
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 async def until(state: str) -> str:
     await states[state].wait()
     states[state].clear()

@@ -13,6 +13,10 @@ from tests.docker_support import missing
 HERE = Path(__file__).parent
 RAW = [sys.executable, str(HERE / "raw_server.py")]
 SDK = [sys.executable, str(HERE / "sdk_server.py")]
+STORE = [sys.executable, str(HERE / "store_server.py")]
+RESTARTED = (
+    "[MCP server 'test' was restarted or reconnected, so what it kept in memory may be gone.]\n"
+)
 PATIENCE = 30  # Only so that a failing test ends.
 
 
@@ -54,7 +58,7 @@ def call(source, tool, /, **arguments):
 
 
 def about(source):
-    return json.loads(call(source, "about").text)
+    return json.loads(call(source, "about").text.splitlines()[-1])
 
 
 def eventually(condition):

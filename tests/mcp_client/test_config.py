@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from agent_runtime.errors import ConfigError, MCPError
 from agent_runtime.tools.mcp import MCP
 from agent_runtime.tools.mcp.config import ConfigFile
-from tests.mcp_client.support import RAW, WebServer, about, call, opened, wait
+from tests.mcp_client.support import RAW, WebServer, about, call, opened, tools, wait
 
 ENTRY = {"command": RAW[0], "args": RAW[1:]}
 
@@ -138,7 +139,7 @@ def test_a_bad_entry_costs_only_that_server(tmp_path, caplog, entry, message):
         (b"[]", '"mcpServers" or "servers"'),
         (b'{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "'a' twice"),
         (b'{"mcpServers":\n{"a": {"command": "C:\\tools\\run"}}}', "Windows path on line 2"),
-        ("{}".encode("utf-16"), "Save it as UTF-8"),
+        (b'{"mcpServers": {"a": {}}, "mcpServers": {"b": {}}}', "list of servers twice"),
     ],
 )
 def test_a_bad_file_names_the_cause(tmp_path, content, message):
@@ -153,3 +154,135 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
 def test_comment_marks_inside_strings_are_kept(tmp_path_factory, words):
     path = write(tmp_path_factory.getbasetemp(), {"a": {"command": "x", "args": words}})
     assert ConfigFile(path, {}).options("a")["command_or_url"] == ["x", *words]
+
+
+def save(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def started(path):
+    """What the file's one server sees, and the tools that an agent gets from it."""
+    (source,) = MCP.from_config(path, required=True)
+    with opened(source):
+        return about(source), list(tools(source))
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        (".mcp.json", "mcpServers"),
+        (".vscode/mcp.json", "servers"),
+        (".cursor/mcp.json", "mcpServers"),
+        (".gemini/settings.json", "mcpServers"),
+        (".kiro/settings/mcp.json", "mcpServers"),
+        (".zed/settings.json", "context_servers"),
+        ("opencode.jsonc", "mcp"),
+    ],
+)
+def test_a_projects_server_starts_in_the_project(tmp_path, name, key):
+    shutil.copy(RAW[1], tmp_path / "server.py")
+    path = save(tmp_path / name, {key: {"a": {"command": RAW[0], "args": ["server.py"]}}})
+    assert started(path)[0]["cwd"] == str(tmp_path)
+
+
+@pytest.mark.parametrize("name", [".cursor/mcp.json", ".claude.json", ".config/Code/User/mcp.json"])
+def test_a_users_server_works_on_the_current_project(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (project := tmp_path / "work").mkdir()
+    monkeypatch.chdir(project)
+    entry = {"command": RAW[0], "args": [RAW[1], "${workspaceFolder}"]}
+    seen, _ = started(save(tmp_path / name, {"mcpServers": {"a": entry}}))
+    assert (seen["cwd"], seen["argv"]) == (str(project), [str(project)])
+
+
+def test_claude_code_plugin(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save((plugin := tmp_path / "plugin") / ".claude-plugin" / "plugin.json", {"name": "p"})
+    shutil.copy(RAW[1], plugin / "server.py")
+    entry = {"command": RAW[0], "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}
+    seen, _ = started(save(plugin / ".mcp.json", {"$schema": "x", "mcp": entry}))
+    assert (seen["cwd"], seen["env"]["CLAUDE_PLUGIN_ROOT"]) == (str(tmp_path), str(plugin))
+
+
+def test_codex(tmp_path, monkeypatch):
+    monkeypatch.setenv("PASSED", "abc")
+    text = f"""
+        model = "any"
+        [mcp_servers.near]
+        command = '{RAW[0]}'
+        args = ['{RAW[1]}', "${{AS_TYPED}}"]
+        env_vars = ["PASSED"]
+        enabled_tools = ["about", "wipe"]
+        disabled_tools = ["wipe"]
+        tool_timeout_sec = 7.5
+        [mcp_servers.near.env]
+        OWN = "1"
+        [mcp_servers.off]
+        url = "https://example.org"
+        enabled = false
+        bearer_token_env_var = "PASSED"
+        http_headers = {{ A = "1" }}
+        env_http_headers = {{ B = "PASSED", C = "UNSET_NAME" }}
+    """
+    seen, names = started(path := save(tmp_path / ".codex" / "config.toml", text))
+    assert (seen["argv"], seen["cwd"], names) == (["${AS_TYPED}"], str(tmp_path), ["about"])
+    assert (seen["env"]["PASSED"], seen["env"]["OWN"]) == ("abc", "1")
+    config = ConfigFile(path, {})
+    assert config.options("near")["timeout"] == 7.5
+    assert config.options("off")["headers"] == {"A": "1", "B": "abc", "Authorization": "Bearer abc"}
+
+
+def test_opencode(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZONE", "eu")
+    save(tmp_path / "key.txt", "abc\n")
+    entry = {
+        "type": "local",
+        "command": [*RAW, "{env:ZONE}"],
+        "environment": {"K": "{file:key.txt}"},
+    }
+    rules = {"tools": {"a_*": False, "a_about": True, "a_no": True}, "permission": {"a_no": "deny"}}
+    seen, names = started(save(tmp_path / "opencode.json", {"mcp": {"a": entry}, **rules}))
+    assert (seen["argv"], seen["env"]["K"], names) == (["eu"], "abc", ["about"])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {**ENTRY, "env": {"K": "v"}},
+        {"command": {"path": RAW[0], "args": RAW[1:], "env": {"K": "v"}}},
+    ],
+)
+def test_zed(tmp_path, entry):
+    profile = {"context_servers": {"a": {"tools": {"wipe": False, "die": False, "no": True}}}}
+    document = {"context_servers": {"a": entry}, "agent": {"profiles": {"write": profile}}}
+    seen, names = started(save(tmp_path / "settings.json", document))
+    assert (seen["env"]["K"], names) == ("v", ["about", "reply", "shout", "no", "odd"])
+
+
+def test_gemini_cli(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZONE", "eu")
+    filters = {"includeTools": ["about", "die", "wipe(all)", "no"], "excludeTools": ["die"]}
+    entry = {"command": RAW[0], "args": [RAW[1], "$ZONE", "$5"], **filters}
+    document = {
+        "mcpServers": {"a": entry, "off": {"httpUrl": "https://example.org/mcp"}},
+        "mcp": {"excluded": ["off"]},
+        "tools": {"exclude": ["a__no"]},
+    }
+    seen, names = started(path := save(tmp_path / ".gemini" / "settings.json", document))
+    assert (seen["argv"], names) == (["eu", "$5"], ["about", "wipe"])
+    assert ConfigFile(path, {}).options("off")["command_or_url"] == "https://example.org/mcp"
+
+
+def test_disabled_tools_are_not_offered(tmp_path):
+    path = write(tmp_path, {"a": {**ENTRY, "disabledTools": ["wipe", "die", "shout", "odd"]}})
+    assert started(path)[1] == ["about", "reply", "no"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_encodings_and_a_setting_that_is_given_twice(tmp_path, encoding):
+    folder = "/home/José/Téléchargements"
+    text = '{"zoom": 1, "zoom": 2,\r\n"mcpServers": {"a": {"command": "x", "args": ["DIR"]}}}'
+    (path := tmp_path / "mcp.json").write_bytes(text.replace("DIR", folder).encode(encoding))
+    assert ConfigFile(path, {}).options("a")["command_or_url"] == ["x", folder]

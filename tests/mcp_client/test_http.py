@@ -7,7 +7,7 @@ import pytest
 
 from agent_runtime.errors import MCPError, ToolError
 from agent_runtime.tools.mcp import MCP
-from tests.mcp_client.support import WebServer, call, opened, wait
+from tests.mcp_client.support import RESTARTED, WebServer, call, opened, wait
 
 TOKEN = "right-token-123"
 
@@ -47,16 +47,16 @@ def test_a_server_that_is_not_running():
 
 
 def test_a_forgotten_session_is_renewed_without_an_error():
-    with WebServer("old-http") as server, opened(MCP(server.url)) as source:
+    with WebServer("old-http") as server, opened(MCP(server.url, name="test")) as source:
         server.restart()
-        assert call(source, "echo", text="again").text == "again"
+        assert call(source, "echo", text="again").text == RESTARTED + "again"
 
 
 def test_a_request_that_the_web_server_refuses_fails_at_once(url):
     with opened(MCP(url, token=TOKEN)) as source:
         with pytest.raises(ToolError, match="HTTP 413"):
             call(source, "echo", text="x" * 5 * 2**20)
-        assert call(source, "echo", text="small").text == "small"
+        assert call(source, "echo", text="small").text.splitlines()[-1] == "small"
 
 
 def test_oauth_signs_in_once_and_keeps_the_token_private(tmp_path, monkeypatch):

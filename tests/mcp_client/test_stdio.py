@@ -137,15 +137,80 @@ def test_every_page_is_read():
         assert [tool.name for tool in source.tools()[7:]] == [f"tool_{i}" for i in range(3000)]
 
 
+@pytest.mark.parametrize(("then", "count"), [("goes-on", 7), ("starts-again", 2), ("refuses", 2)])
+def test_an_empty_cursor_is_followed(then, count):
+    with opened(raw("empty-cursor", then)) as source:
+        assert len(source.tools()) == count
+
+
+def test_proxy_and_certificate_variables_reach_a_server(monkeypatch):
+    passed = {
+        "https_proxy": "http://ann:proxy-password@localhost:1",
+        "NO_PROXY": "localhost",
+        "NODE_EXTRA_CA_CERTS": "/etc/company.pem",
+        "REQUESTS_CA_BUNDLE": "/etc/company.pem",
+    }
+    for name, value in {**passed, "http_proxy": "http://localhost:2"}.items():
+        monkeypatch.setenv(name, value)
+    with opened(raw(env={"HTTP_PROXY": ""})) as source:
+        env = about(source)["env"]
+        assert source._server.redact("as ann:proxy-password") == "as ann:***"
+    assert {name: env.get(name) for name in passed} == passed
+    assert (env["HTTP_PROXY"], env.get("http_proxy")) == ("", None)
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "shown"),
+    [
+        (["Found 2."], {"ids": [4, 9]}, 'Found 2.\n{"ids": [4, 9]}'),
+        (['{"a": 1}'], {"a": 1, "b": 2}, '{"a": 1}\n{"a": 1, "b": 2}'),
+        (["5"], {"days_left": 5}, '5\n{"days_left": 5}'),
+        ([], {"result": []}, '{"result": []}'),
+        (["cut"], {"a": "\ud83d"}, 'cut\n{"a": "?"}'),
+        (['{ "b": 2, "a": 1 }'], {"a": 1, "b": 2}, '{ "b": 2, "a": 1 }'),
+        (["Done.", '{"a": 1}'], {"a": 1}, 'Done.\n{"a": 1}'),
+        (["hi"], {"content": "hi"}, "hi"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+        (["[1]"], {"rows": [1]}, "[1]"),
+    ],
+)
+def test_structured_content_is_shown_unless_the_text_repeats_it(texts, data, shown):
+    content = [{"type": "text", "text": text} for text in texts]
+    with opened(raw()) as source:
+        assert call(source, "reply", content=content, structuredContent=data).text == shown
+        failed = call(source, "reply", content=content, structuredContent=data, isError=True)
+    assert failed.error == shown
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({"tools": ["wipe", "about"]}, ["about", "wipe"]),
+        ({"tools": []}, []),
+        ({"tools": "odd"}, ["odd"]),
+        ({"tools": ["*o*"], "exclude": ["odd", "?o"]}, ["about", "shout"]),
+        ({"tools": lambda name: len(name) < 4, "exclude": ["no"]}, ["die", "odd"]),
+    ],
+)
+def test_filters(options, names, caplog):
+    with opened(raw(**options)) as source:
+        assert list(tools(source)) == names
+    assert not caplog.text
+
+
+def test_a_misspelt_filter_is_reported(caplog):
+    with opened(raw(exclude=["wype"])):
+        assert "no tool that matches 'wype'" in caplog.text
+
+
 def test_a_malformed_definition_costs_only_that_tool(caplog):
     with opened(raw("malformed")) as source:
         assert len(source.tools()) == 7
     assert "tool 'broken' is left out. inputSchema" in caplog.text
 
 
-def test_schemas_are_untouched_and_only_an_explicit_hint_needs_approval():
+def test_schemas_are_untouched():
     with opened(raw()) as source:
-        assert [tool.name for tool in source.tools() if tool.needs_approval] == ["wipe"]
         assert tools(source)["odd"].parameters == {
             "type": "object",
             "$defs": {"n": {"anyOf": [{"type": "number"}, {"type": "null"}], "default": None}},
@@ -170,7 +235,7 @@ def test_a_server_killed_while_idle_restarts_once_for_all_callers(caplog):
         before, pid = source.tools(), about(source)["pid"]
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: "next call restarts it" in caplog.text)
-        assert len({output.text for output in wait(many(source))}) == 1
+        assert len({output.text.splitlines()[-1] for output in wait(many(source))}) == 1
         assert about(source)["pid"] != pid
         assert source.tools() is before
 
@@ -201,7 +266,6 @@ def test_results():
 
         assert reply(text, image, text) == ToolOutput("hi\nhi", (Image(b"png"),))
         assert reply(structuredContent={"é": 1}).text == '{"é": 1}'
-        assert reply(text, structuredContent={"a": 1}).text == "hi"
         assert reply(text, isError=True) == ToolOutput("", error="hi")
         assert reply(isError=True).error
         assert reply({**text, "text": "cut \ud83d"}).text == "cut ?"
@@ -209,7 +273,7 @@ def test_results():
             reply(audio, link, blob).text
             == "[audio/wav, 3 bytes, not shown]\nResource note://a: A\npng"
         )
-        assert reply({**image, "data": "x"}).text == "[image/png, not valid base64]"
+        assert reply({**image, "data": "x"}).text == "[image/png, not valid base64, not shown]"
 
 
 def test_a_death_is_seen_even_while_its_child_holds_the_pipes():

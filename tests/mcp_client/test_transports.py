@@ -9,7 +9,17 @@ import pytest
 from agent_runtime.errors import ToolError
 from agent_runtime.messages import Image
 from agent_runtime.tools.mcp import MCP, Progress
-from tests.mcp_client.support import SDK, WebServer, acall, call, eventually, opened, tools, wait
+from tests.mcp_client.support import (
+    RESTARTED,
+    SDK,
+    WebServer,
+    acall,
+    call,
+    eventually,
+    opened,
+    tools,
+    wait,
+)
 
 
 class Peer:
@@ -17,7 +27,7 @@ class Peer:
         self.web = web
         self.address = web.url if web else [*SDK, "stdio"]
         self.progress = []
-        self.source = MCP(self.address, on_progress=self.progress.append)
+        self.source = MCP(self.address, name="test", on_progress=self.progress.append)
 
 
 @pytest.fixture(scope="module", params=["stdio", "http", "old-http", "sse"])
@@ -103,5 +113,5 @@ def test_a_crash_fails_its_calls_and_none_is_sent_again(peer, tmp_path):
         call(peer.source, "crash", journal=str(journal))
     if peer.web:
         peer.web.restart()
-    assert call(peer.source, "echo", text="back").text == "back"
+    assert call(peer.source, "echo", text="back").text == RESTARTED + "back"
     assert journal.read_text() == "ran\n"

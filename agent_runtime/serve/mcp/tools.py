@@ -118,7 +118,9 @@ async def _approver(
         and not argument_fault(tool.parameters, call.arguments)
     ]
     decisions = await exchange.ask(guarded) if guarded else {}
-    return lambda call: decisions.get(call.id, False)
+    # A tool with `needs_approval=None` asks only an `approve` that the agent's owner gave.
+    optional = {c.id for c in calls if (t := client.service.find(c.name)) and not t.needs_approval}
+    return lambda call: decisions.get(call.id, call.id in optional)
 
 
 TOOLS: dict[str, type[ToolRequest]] = {

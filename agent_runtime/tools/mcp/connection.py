@@ -1,7 +1,7 @@
 """One connection to a server, owned from start to end by one task.
 
 The library's cancel scopes must be entered and left in the same task, so callers never touch them:
-they send requests through the client, and ask the task to stop.
+they send requests through the client, and ask that task to stop.
 """
 
 import asyncio
@@ -41,11 +41,18 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class NotDelivered(MCPError):
-    """The server turned a request away unread, so it is safe to send again."""
+    """The server rejected a request without running it, so it is safe to send again."""
+
+
+class OutcomeUnknown(MCPError):
+    """A request was sent and got no answer, so it may or may not have taken effect."""
 
 
 class MCPConnection:
-    """Starts connecting when made. Once it is not `usable` it never is again: make another."""
+    """Connects to a server, sends it requests, and keeps its list of tools up to date.
+
+    It starts connecting when made, and never reconnects: once `usable` is false, make another.
+    """
 
     def __init__(self, server: ServerSettings, on_listing: Callable[[ServerListing], None]) -> None:
         self.usable = True
@@ -85,7 +92,7 @@ class MCPConnection:
             raise self._request_error(error) from None
         finally:
             self._requests -= 1
-            if not self.usable and not self._requests:  # Siblings were left to finish.
+            if not self.usable and not self._requests:  # The last request in flight has ended.
                 self.stop()
 
     def stop(self) -> None:
@@ -149,7 +156,7 @@ class MCPConnection:
 
     @asynccontextmanager
     async def _watched(self, transport: Transport) -> AsyncIterator[Any]:
-        """The library tells no one when an idle server dies, so watch its stream end."""
+        """Stop when the server's stream ends, since the library does not report an idle death."""
         sender, receiver = anyio.create_memory_object_stream[Any]()
 
         async def relay(incoming: Any) -> None:
@@ -206,15 +213,17 @@ class MCPConnection:
         if isinstance(error, SessionNotFoundError):
             return NotDelivered(self._explain("lost its session. The call did not run"))
         if isinstance(error, RequestTimeoutError):
-            what = "timed out. The call was cancelled, but may have run"
-        elif isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return OutcomeUnknown(
+                self._explain("timed out. The call was cancelled, but may have run")
+            )
+        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
             what = f"cannot be reached: {_reason(error)}. The call did not run"
-        elif isinstance(error, ConnectionClosedError):
+            return MCPError(self._explain(what))
+        if isinstance(error, ConnectionClosedError):
             what = "was lost during the call, which may have run and was not sent again"
-        else:
-            what = f"failed the call: {_reason(error)}"
-            return MCPError(self._explain(what, not isinstance(self._transport, StdioTransport)))
-        return MCPError(self._explain(what))
+            return OutcomeUnknown(self._explain(what))
+        what = f"failed the call: {_reason(error)}"
+        return MCPError(self._explain(what, isinstance(self._transport, HTTPTransport)))
 
     def _explain(self, what: str, with_diagnostics: bool = True) -> str:
         server = self._server

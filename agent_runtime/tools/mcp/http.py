@@ -14,6 +14,8 @@ from agent_runtime.tools.mcp.settings import MAX_MESSAGE_BYTES, HTTPAddress
 
 
 class HTTPTransport:
+    """Talks to a remote server, and keeps the last HTTP status for error messages."""
+
     def __init__(self, endpoint: HTTPAddress, sse: bool) -> None:
         self.mode = "legacy" if sse else "auto"
         self.session_lost = False
@@ -65,7 +67,7 @@ class HTTPTransport:
             and response.is_error
             and not self._retried(response)
         ):
-            await self._events.aclose()  # Or the refused call would wait there for its answer.
+            await self._events.aclose()  # Otherwise the refused call waits for an event.
         # The protocol says 404 for a forgotten session, but many servers say 400.
         if request.method == "POST" and "mcp-session-id" in request.headers:
             self.session_lost |= response.status_code in (400, 404)

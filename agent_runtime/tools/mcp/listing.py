@@ -1,4 +1,4 @@
-"""Reading what a server offers."""
+"""Lists a server's tools and resources."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -7,11 +7,13 @@ from typing import Any
 
 import mcp_types as types
 from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 from mcp.shared.exceptions import MCPError as ProtocolError
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from agent_runtime.errors import MCPError
+from agent_runtime.messages import encodable
 
 MAX_PAGES = 10_000
 
@@ -20,8 +22,11 @@ log = logging.getLogger("agent_runtime")
 
 @dataclass(frozen=True)
 class ServerListing:
+    """A server's tools, whether it has resources, and its guidance on using them."""
+
     tools: list[types.Tool]
     has_resources: bool
+    instructions: str
 
 
 async def read_listing(client: Client) -> ServerListing:
@@ -35,12 +40,11 @@ async def read_listing(client: Client) -> ServerListing:
     has_resources = False
     if client.server_capabilities.resources:
         try:
-            has_resources = bool(
-                (await client.list_resources()).resources or await _templates(client)
-            )
+            page = await client.list_resources()
+            has_resources = bool(page.resources or page.next_cursor or await _templates(client))
         except (ProtocolError, ValueError):
             has_resources = False  # Its tools are still good.
-    return ServerListing(tools, has_resources)
+    return ServerListing(tools, has_resources, encodable(client.instructions or "").strip())
 
 
 def drop_malformed_tools(server: str) -> Callable[..., Awaitable[dict[str, Any]]]:
@@ -86,6 +90,10 @@ async def _templates(client: Client) -> list[Any]:
 
 
 async def _pages(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    """Follow the cursors until a page has none. The spec makes an empty string a valid cursor.
+
+    Some older servers end a list with one, and then refuse it or start again from the first page.
+    """
     items: list[Any] = []
     seen: set[str] = set()
     cursor = None
@@ -93,14 +101,18 @@ async def _pages(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
         try:
             page = await fetch(cursor=cursor)
         except ProtocolError as error:
-            if error.code == types.METHOD_NOT_FOUND and cursor is None:
+            if cursor == "" and not isinstance(error, ConnectionClosedError | RequestTimeoutError):
+                return items
+            if cursor is None and error.code == types.METHOD_NOT_FOUND:
                 return []
             raise
-        items += getattr(page, field)
-        cursor = page.next_cursor
-        if not cursor:
-            return items
-        if cursor in seen:
+        content = repr((getattr(page, field), page.next_cursor))
+        if content in seen:
+            if cursor == "":
+                return items
             raise MCPError(f"its list of {field} repeats a page")
-        seen.add(cursor)
+        seen.add(content)
+        items += getattr(page, field)
+        if (cursor := page.next_cursor) is None:
+            return items
     raise MCPError(f"its list of {field} has more than {MAX_PAGES} pages")

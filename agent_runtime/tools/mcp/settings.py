@@ -1,4 +1,4 @@
-"""How to reach one server, and how to speak of it without giving its secrets away."""
+"""One server's address and options, and the secrets to hide in messages about it."""
 
 import os
 import re
@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 
 LAUNCHERS = re.compile(r"npx|bunx|uvx|node|python[\d.]*")
 MAX_MESSAGE_BYTES = 64 * 2**20  # The library's 1 MiB is less than one screenshot.
+# Beyond the library's few, a server inherits what it needs to reach the network and to read text.
+INHERITED = re.compile(
+    r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL|AWS)_CA_BUNDLE|GIT_SSL_CAINFO"
+    r"|NODE_(EXTRA_CA_CERTS|USE_ENV_PROXY|USE_SYSTEM_CA)|NPM_CONFIG_(CAFILE|(HTTPS_|NO)?PROXY)"
+    r"|(PIP|DENO)_CERT|UV_(NATIVE_TLS|SYSTEM_CERTS)|LANG|LC_ALL|TZ|TMPDIR",
+    re.IGNORECASE,
+)
 SHORTEST_SECRET = 8  # Hiding values such as "1" or "debug" would garble every message.
 
 
@@ -32,6 +39,8 @@ class Progress:
 
 @dataclass(frozen=True, repr=False)
 class StdioAddress:
+    """The command that starts a local server."""
+
     argv: Sequence[str]
     env: Mapping[str, str]
     cwd: Path | None
@@ -42,12 +51,25 @@ class StdioAddress:
             program = next((word for word in arguments if not word.startswith("-")), program)
         return Path(Path(program).name.split("@")[0]).stem
 
+    def inherited(self) -> dict[str, str]:
+        """The variables passed on from this process, unless `env` sets them in either case."""
+        own = {name.upper() for name in self.env}
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if INHERITED.fullmatch(name) and name.upper() not in own
+        }
+
     def secrets(self) -> Iterable[str]:
-        return self.env.values()
+        yield from self.env.values()
+        for value in self.inherited().values():
+            yield from re.findall(r":([^:/]+)@", value)  # A proxy's password.
 
 
 @dataclass(frozen=True, repr=False)
 class HTTPAddress:
+    """The URL of a remote server, and the credentials for it."""
+
     url: str
     headers: Mapping[str, str]
     token: str | None
@@ -84,11 +106,15 @@ class HTTPAddress:
 
 @dataclass(frozen=True)
 class ServerSettings:
+    """The options of `MCP` that its client and connections need."""
+
     name: str
     address: StdioAddress | HTTPAddress
     timeout: float
     startup_timeout: float
     on_progress: Callable[[Progress], object] | None
+    parallel: bool
+    allows: Callable[[str], bool]
 
     def redact(self, text: str) -> str:
         for secret in sorted(self.address.secrets(), key=len, reverse=True):

@@ -5,7 +5,8 @@ import importlib
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -36,6 +37,10 @@ class MCP(ToolSource):
     signs in through the browser), and `transport` where it should not be found by trying.
     `timeout` limits each call, in seconds. A server that is not `required` and fails to start is
     left out with a warning. `on_progress` runs on the connection's thread, and must not block.
+
+    `tools` keeps only the tools with these names or glob patterns, or for which this function of
+    the name is true, and `exclude` drops tools. Only calls that the server marks read-only overlap,
+    unless `parallel` is true.
     """
 
     def __init__(
@@ -43,6 +48,9 @@ class MCP(ToolSource):
         command_or_url: str | os.PathLike[str] | Sequence[str],
         *,
         name: str | None = None,
+        tools: Collection[str] | Callable[[str], bool] | None = None,
+        exclude: Collection[str] = (),
+        parallel: bool = False,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
@@ -65,7 +73,18 @@ class MCP(ToolSource):
         if not all(isinstance(s, int | float) and s > 0 for s in (timeout, startup_timeout)):
             raise ConfigError("timeout and startup_timeout must be positive numbers of seconds.")
         self.name = name or address.default_name()
-        self._server = ServerSettings(self.name, address, timeout, startup_timeout, on_progress)
+        included = [] if tools is None or callable(tools) else _patterns("tools", tools)
+        excluded = _patterns("exclude", exclude or ())
+
+        def allows(tool: str) -> bool:
+            if _matches(tool, excluded):
+                return False
+            return tools(tool) if callable(tools) else tools is None or _matches(tool, included)
+
+        self._patterns = included + excluded
+        self._server = ServerSettings(
+            self.name, address, timeout, startup_timeout, on_progress, parallel, allows
+        )
         self._required = required
         self._client: MCPClient | None = None
         self._users = 0
@@ -77,28 +96,24 @@ class MCP(ToolSource):
         path: str | os.PathLike[str],
         *,
         inputs: Mapping[str, str] | None = None,
-        timeout: float = DEFAULT_TIMEOUT,
-        startup_timeout: float = 60.0,
+        timeout: float | None = None,
+        startup_timeout: float | None = None,
         required: bool = False,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> list[Self]:
-        """The servers in a config file of Claude Desktop, Claude Code, Cursor or VS Code.
+        """The servers in another client's config file, such as Claude's, Codex's or VS Code's.
 
         `inputs` answers VS Code's `${input:id}`. The other options apply to every server.
         """
         from agent_runtime.tools.mcp.config import ConfigFile  # pydantic is slow to import.
 
         config = ConfigFile(Path(path).expanduser(), inputs or {})
-        shared: dict[str, Any] = {
-            "timeout": timeout,
-            "startup_timeout": startup_timeout,
-            "required": required,
-            "on_progress": on_progress,
-        }
+        given = {"timeout": timeout, "startup_timeout": startup_timeout, "on_progress": on_progress}
+        shared: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         servers = []
         for name in config.names():
             try:
-                servers.append(cls(**config.options(name), name=name, **shared))
+                servers.append(cls(**config.options(name) | shared, name=name, required=required))
             except ConfigError as error:
                 message = f"MCP server {name!r} in {path} cannot be used. {error}"
                 if required:
@@ -115,6 +130,14 @@ class MCP(ToolSource):
 
     async def close(self) -> None:
         await services.call(self._close())
+
+    async def rejoin(self, session: str, used: Collection[str]) -> None:
+        if client := self._client:
+            await services.call(client.rejoin(session, used))
+
+    async def end_session(self, session: str) -> None:
+        if client := self._client:
+            await services.call(client.end_session(session))
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -146,6 +169,9 @@ class MCP(ToolSource):
         except BaseException:
             await client.stop()
             raise
+        for pattern in self._patterns:
+            if not any(_matches(tool, [pattern]) for tool in client.offered):
+                log.warning("MCP server %r has no tool that matches %r.", self.name, pattern)
         return client
 
     async def _close(self) -> None:
@@ -154,6 +180,17 @@ class MCP(ToolSource):
             if self._client and not self._users:
                 client, self._client = self._client, None
                 await client.stop()
+
+
+def _patterns(option: str, names: Collection[str]) -> list[str]:
+    patterns = [names] if isinstance(names, str) else list(names)
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise ConfigError(f"{option} must be a list of tool names.")
+    return patterns
+
+
+def _matches(tool: str, patterns: list[str]) -> bool:
+    return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in patterns)
 
 
 def _refuse(kind: str, **options: object) -> None:

@@ -38,6 +38,8 @@ INSTALL_HINTS = {
 
 
 class StdioTransport(asyncio.SubprocessProtocol):
+    """Runs a server as a child process, and keeps the end of its stderr for error messages."""
+
     session_lost = False
 
     def __init__(self, command: StdioAddress, mode: str) -> None:
@@ -54,12 +56,12 @@ class StdioTransport(asyncio.SubprocessProtocol):
         self._received, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
         outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
         with self._received, incoming, outgoing, unsent:
-            with anyio.CancelScope(shield=True):  # A process must not start unnoticed.
+            with anyio.CancelScope(shield=True):  # A cancelled start would leak the process.
                 process, _ = await asyncio.get_running_loop().subprocess_exec(
                     lambda: self,
                     program,
                     *command.argv[1:],
-                    env={**get_default_environment(), **command.env},
+                    env={**get_default_environment(), **command.inherited(), **command.env},
                     cwd=command.cwd,
                     start_new_session=True,  # Ctrl-C must not kill it in the middle of a call.
                 )
@@ -82,7 +84,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
                 await self._end(process)
 
     async def _end(self, process: asyncio.SubprocessTransport) -> None:
-        """The protocol's order: the end of its input, then SIGTERM, then SIGKILL."""
+        """Stop the server in the protocol's order: close stdin, then SIGTERM, then SIGKILL."""
         try:
             for name in ("SIGTERM", "SIGKILL", None):
                 with anyio.move_on_after(GRACE_SECONDS, shield=True):
