@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import io
 import json
 import os
 import re
@@ -15,11 +14,11 @@ from pathlib import Path
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from agent_runtime import MCP, Agent
-from agent_runtime.cli import flags, run
-from agent_runtime.cli.terminal import Terminal
+from agent_runtime import MCP, Agent, cli
+from agent_runtime.cli.setup import Command
 from agent_runtime.serve.entry import DEFAULT_PORT
 from agent_runtime.testing import ScriptedModel
+from tests.cli.support import run_command
 from tests.serve.support import ALICE, served
 from tests.servers.support import Mock, says
 
@@ -151,12 +150,10 @@ def test_commands_run_or_have_their_flags_and_files(line, localised, monkeypatch
         assert not re.match(r"(evals|examples|tests|tools)/", word) or (ROOT / word).exists()
     match words:
         case ["agent-runtime", "run", *rest]:
-            out = io.StringIO()
-            args = flags.parse(["run", *map(localised, rest)])
-            assert run.main(args, Terminal(out, as_json=False)) == 0
-            assert out.getvalue() == f"{ANSWER}\n"
+            assert run_command("run", *map(localised, rest)) == (0, f"{ANSWER}\n")
         case ["agent-runtime", *rest]:  # The evals take minutes, and have tests of their own.
-            flags.parse(rest)
+            monkeypatch.setattr(Command, "invoke", lambda *_: "parsed")
+            assert cli.invoke(rest) == "parsed"
         case ["python", "-m", module, *rest]:
             check_flags(module, ["start" if word == "JOB" else word for word in rest], monkeypatch)
         case ["make", *targets]:

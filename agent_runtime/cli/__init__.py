@@ -1,49 +1,74 @@
-"""The `agent-runtime` command. The answer or the JSON goes to stdout, and all else to stderr."""
+"""The `agent-runtime` command. The answer or the JSON goes to stdout, and all else to stderr.
 
-import gc
+Each command's module holds its flags and its code. All of them are imported for `--help`,
+so they import the rest of the package inside their functions.
+"""
+
 import os
 import signal
 import sys
-from contextlib import redirect_stdout, suppress
-from importlib import import_module
+from contextlib import suppress
 
-from agent_runtime.cli.flags import parse
+import click
+
+from agent_runtime.cli import chat, conversations, doctor, eval, run, serve, tools
+from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import AgentRuntimeError, SandboxError
 
-NO_ANSWER, NO_SANDBOX, INTERRUPTED = 3, 4, 130
+NO_SANDBOX, INTERRUPTED = 4, 130
+
+
+@click.group(
+    commands=[
+        run.run,
+        chat.chat,
+        conversations.conversations,
+        serve.serve,
+        tools.tools,
+        eval.suites,
+        doctor.doctor,
+    ],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+)
+@click.version_option(package_name="agent-runtime", message="%(prog)s %(version)s")
+def commands() -> None:
+    """Run tool-using agents on a model that you host."""
+
+
+def invoke(words: list[str]) -> int:
+    """Run one command line, and return its exit status. Errors are left to the caller."""
+    with commands.make_context("agent-runtime", words) as context:
+        status: int = commands.invoke(context) or 0
+    return status
 
 
 def main() -> None:
-    args = parse(sys.argv[1:])
     signal.signal(signal.SIGTERM, _terminate)
-    if args.module in ("run", "tools"):  # They end soon, and their imports make little garbage.
-        gc.set_threshold(50_000)
     try:
-        from agent_runtime.cli.terminal import Terminal
-
-        terminal = Terminal(sys.stdout, as_json=args.json)
-        command = import_module(f"agent_runtime.cli.{args.module}")
-        with terminal, redirect_stdout(sys.stderr):  # A tool that prints must not spoil the output.
-            status = command.main(args, terminal)
+        status = invoke(sys.argv[1:])
+    except click.exceptions.Exit as stop:  # After --help or --version.
+        status = stop.exit_code
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
     except AgentRuntimeError as error:
-        terminal.note(f"Error: {error}", "red")
+        Terminal(sys.stdout).note(f"Error: {error}", "red")
         status = NO_SANDBOX if isinstance(error, SandboxError) else 1
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr, flush=True)
-        # All is closed, but a model may still be loading, and Python aborts if it exits under one.
+        # A thread may still be loading the model, and a normal exit would then abort.
         os._exit(INTERRUPTED)
     except BrokenPipeError:
         with suppress(OSError):
             sys.stdout.close()
         status = 1
-    if getattr(args, "tools", None) == []:
-        # Taking torch's modules apart costs over a second. A tool file may count on that
-        # last collection to close what it has left open, so it is spared only without one.
-        gc.collect()
-        gc.freeze()
     sys.exit(status)
 
 
 def _terminate(number: int, _: object) -> None:
-    """As Ctrl-C, but with an argument, by which `chat` knows to leave and not only to stop."""
+    """Treat SIGTERM as Ctrl-C. The argument tells `chat` to exit, not just to stop the answer."""
     raise KeyboardInterrupt(number)

@@ -4,18 +4,19 @@ import shlex
 import sys
 import time
 import uuid
-from argparse import Namespace
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from agent_runtime.agent import Agent
-from agent_runtime.cli.run import follow, report
-from agent_runtime.cli.setup import agent_from
-from agent_runtime.cli.terminal import Terminal, counted, harmless
-from agent_runtime.conversation.conversation import Conversation
-from agent_runtime.conversation.store import Conversations
+import click
+
+from agent_runtime.cli.run import RUN, follow, report
+from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command
+from agent_runtime.cli.terminal import Terminal, counted, escape_controls
 from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.messages import AssistantMessage, Message, ToolResultsMessage, UserMessage
-from agent_runtime.run.request import checked_start
+
+if TYPE_CHECKING:
+    from agent_runtime import Agent, Conversation
 
 _HELP = """\
 /attach PATH...  Attach files or folders to the next message
@@ -27,18 +28,25 @@ _HELP = """\
 _RECAP = 6
 
 
-def main(args: Namespace, terminal: Terminal) -> int:
+@command(RUN, TOOLS, AGENT, MODEL)
+@click.option("--resume", is_flag=True, help="Continue the latest conversation.")
+def chat(args: Args, terminal: Terminal) -> None:
+    """Talk with the agent, in a stored conversation."""
+    from agent_runtime import Conversations
+
+    if args.resume and args.conversation:
+        raise click.UsageError("Give --resume or --conversation, not both.")
     store, interactive = Conversations(), sys.stdin.isatty()
     if args.resume and not (listed := store.list()):
         raise ConfigError("There is no conversation to resume.")
     conversation = store.open(listed[0].id if args.resume else args.conversation or _new_id())
     agent = agent_from(args, terminal.confirm if interactive else None)
-    chat = _Chat(agent, conversation, terminal, args)  # It checks --attach before the model loads.
+    repl = _Repl(agent, conversation, terminal, args)  # Checks --attach before the model loads.
     with agent:
-        chat.greet()
+        repl.greet()
         while (line := _read(interactive)) not in (None, "/quit", "/exit"):
             try:
-                chat.take(line or "")
+                repl.handle(line or "")
             except AgentRuntimeError as error:
                 if not interactive:
                     raise
@@ -47,15 +55,16 @@ def main(args: Namespace, terminal: Terminal) -> int:
                 if interrupt.args or not interactive:
                     raise
                 terminal.note("Stopped.", "yellow")
-    if chat.conversation.messages:
-        name = shlex.quote(chat.conversation.id)
+    if repl.conversation.messages:
+        name = shlex.quote(repl.conversation.id)
         terminal.note(f"To go on, chat with the same model and tools, and --conversation {name}")
-    return 0
 
 
-class _Chat:
+class _Repl:
+    """Handles each line of input: a slash command, or a message for the agent."""
+
     def __init__(
-        self, agent: Agent, conversation: Conversation, terminal: Terminal, args: Namespace
+        self, agent: "Agent", conversation: "Conversation", terminal: Terminal, args: Args
     ) -> None:
         self.conversation = conversation
         self._agent, self._terminal, self._args = agent, terminal, args
@@ -65,40 +74,42 @@ class _Chat:
         messages = self.conversation.messages
         self._terminal.note(f"Conversation {self.conversation.id}. Type /help for the commands.")
         for message in messages[-_RECAP:]:
-            self._terminal.note(_said(message))
+            self._terminal.note(_format_message(message))
         if self.conversation.unfinished:
             self._terminal.note("Its last run is unfinished. Type /resume to go on.", "yellow")
         if sys.stdin.isatty():
             with suppress(ImportError):
                 import readline
 
-                # Python turns this off, which makes a message of each line of a pasted text.
+                # Without this, each line of a pasted text would be a message of its own.
                 readline.parse_and_bind("set enable-bracketed-paste on")
                 for message in messages:
                     if isinstance(message, UserMessage) and not message.from_runtime:
-                        readline.add_history(harmless(message.text[:1000]))
+                        readline.add_history(escape_controls(message.text[:1000]))
 
-    def take(self, line: str) -> None:
-        command, _, rest = line.partition(" ")
+    def handle(self, line: str) -> None:
+        from agent_runtime import Conversations
+
+        word, _, rest = line.partition(" ")
         terminal = self._terminal
-        if command == "/attach":
+        if word == "/attach":
             self._attachments += _checked(_paths(rest))
             terminal.note(f"The next message has {counted(len(self._attachments), 'attachment')}.")
         elif line == "/context":
             self._show_context()
         elif line == "/history":
-            terminal.answer("\n".join(map(_said, self.conversation.messages)))
+            terminal.answer("\n".join(map(_format_message, self.conversation.messages)))
         elif line == "/resume":
             self._resume()
         elif line == "/new":
             self.conversation = Conversations().open(_new_id())
             self.greet()
-        elif command.startswith("/") and command[1:].isalpha():
+        elif word.startswith("/") and word[1:].isalpha():
             terminal.note(_HELP)
         elif line:
             attached, self._attachments = self._attachments, []
             events = self._agent.stream(line, conversation=self.conversation, attachments=attached)
-            report(*follow(events, terminal), self._args.save_files, terminal)
+            report(*follow(events, terminal), self._args, terminal)
 
     def _resume(self) -> None:
         approve, pending = self._agent.approve, self.conversation.pending
@@ -108,7 +119,7 @@ class _Chat:
         started = time.monotonic()
         with self._terminal.showing():
             result = self._agent.resume(self.conversation, decisions, on_event=self._terminal.show)
-        report(result, time.monotonic() - started, self._args.save_files, self._terminal)
+        report(result, time.monotonic() - started, self._args, self._terminal)
 
     def _show_context(self) -> None:
         parts = self._agent.context_use(self.conversation)
@@ -148,12 +159,14 @@ def _paths(text: str) -> list[str]:
 
 
 def _checked(paths: list[str]) -> list[str]:
-    """A mistyped path is refused now, and does not cost the message that it would go with."""
+    """Refuse a mistyped path now, before the user types the message that goes with it."""
+    from agent_runtime.run.request import checked_start
+
     checked_start("Any prompt.", attachments=paths)
     return list(paths)
 
 
-def _said(message: Message) -> str:
+def _format_message(message: Message) -> str:
     if isinstance(message, ToolResultsMessage):
         return "\n".join(f"  {c.signature[:100]}: {c.report[:200]}" for c in message.calls)
     if isinstance(message, AssistantMessage):

@@ -1,30 +1,44 @@
 """`agent-runtime run`."""
 
-import mimetypes
+import gc
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Generator
 from contextlib import closing
 
+import click
+
 from agent_runtime._utils.files import Files
-from agent_runtime.cli import NO_ANSWER
-from agent_runtime.cli.setup import agent_from
+from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command, flag
 from agent_runtime.cli.terminal import Terminal, counted
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Done, Event
 from agent_runtime.messages import Result
 
+NO_ANSWER = 3
+RUN = [
+    flag("--attach", "A file or a folder for the agent to read.", metavar="PATH", multiple=True),
+    flag("--save-files", "Save the files and images that a run makes.", metavar="FOLDER"),
+    flag("--conversation", "Start or continue a stored conversation.", metavar="ID"),
+]
 
-def main(args: Namespace, terminal: Terminal) -> int:
+
+@command(RUN, TOOLS, AGENT, MODEL)
+@click.argument("prompt")
+def run(args: Args, terminal: Terminal) -> int:
+    """Give the agent a task, and print its answer.
+
+    A PROMPT of - is read from stdin.
+    """
+    gc.set_threshold(50_000)  # Fewer collections make the imports faster.
     prompt = _read_stdin() if args.prompt == "-" else args.prompt
     ask = terminal.confirm if sys.stdin and sys.stdin.isatty() else None
     agent = agent_from(args, ask)
-    # It checks the request before the model loads.
+    # Called before the agent opens, so that a bad request fails before the model loads.
     events = agent.stream(prompt, attachments=args.attach, conversation=args.conversation)
     with agent:
         result, seconds = follow(events, terminal)
-    return report(result, seconds, args.save_files, terminal)
+    return report(result, seconds, args, terminal)
 
 
 def follow(events: Generator[Event], terminal: Terminal) -> tuple[Result, float]:
@@ -37,7 +51,7 @@ def follow(events: Generator[Event], terminal: Terminal) -> tuple[Result, float]
     return event.result, time.monotonic() - started
 
 
-def report(result: Result, seconds: float, folder: str | None, terminal: Terminal) -> int:
+def report(result: Result, seconds: float, args: Args, terminal: Terminal) -> int:
     usage = result.usage
     if terminal.as_json:
         terminal.json(result)
@@ -48,7 +62,7 @@ def report(result: Result, seconds: float, folder: str | None, terminal: Termina
         f"({usage.cached_tokens:,} cached), {usage.output_tokens:,} out, "
         f"{usage.forward_passes} passes"
     )
-    _save_files(result, folder, terminal)
+    _save_files(result, args, terminal)
     for call in result.pending:
         terminal.note(
             f"{call.signature} needs approval. Run in a terminal, or add --yes.", "yellow"
@@ -66,15 +80,17 @@ def _read_stdin() -> str:
         raise ConfigError(f"The prompt on stdin is not UTF-8: {error}") from None
 
 
-def _save_files(result: Result, folder: str | None, terminal: Terminal) -> None:
+def _save_files(result: Result, args: Args, terminal: Terminal) -> None:
+    import mimetypes
+
     images = {
         f"{call.id}-{n}{mimetypes.guess_extension(image.media_type) or ''}": image.data
         for call in result.calls
         for n, image in enumerate(call.images, 1)
     }
     files = Files({**result.files, **images})
-    if folder:
-        for path in files.save(folder):
+    if args.save_files:
+        for path in files.save(args.save_files):
             terminal.note(f"Saved {path}")
     elif files:
         made = counted(len(files), "file")

@@ -1,15 +1,23 @@
 """`agent-runtime tools`."""
 
-from argparse import Namespace
+import gc
 
-from agent_runtime.cli.setup import tools_from
+import click
+
+from agent_runtime.cli.setup import MODEL, TOOLS, Args, command, positive, tools_from
 from agent_runtime.cli.terminal import Terminal
 from agent_runtime.errors import ConfigError
-from agent_runtime.models.load import tool_counter
-from agent_runtime.tools.registry import ToolRegistry
 
 
-def main(args: Namespace, terminal: Terminal) -> int:
+@command(TOOLS, MODEL)
+@click.argument("query", required=False)
+@click.option("-k", type=positive, default=10, help="How many tools to show for a query.")
+def tools(args: Args, terminal: Terminal) -> None:
+    """List or search the tools, with their prompt tokens."""
+    gc.set_threshold(50_000)  # Fewer collections make the imports faster.
+    from agent_runtime.models.load import tool_counter
+    from agent_runtime.tools.registry import ToolRegistry
+
     tools = ToolRegistry(tools_from(args)).snapshot()
     if not tools:
         raise ConfigError("There are no tools to show. Add --tools, --mcp or --sandbox.")
@@ -23,4 +31,3 @@ def main(args: Namespace, terminal: Terminal) -> int:
         [row | {"parameters": t.parameters} for row, t in zip(rows, tools, strict=True)],
         [("Tool", "Tokens", "Description"), *(list(row.values()) for row in rows)],
     )
-    return 0

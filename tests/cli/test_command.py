@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from agent_runtime import ConfigError, Conversations
-from agent_runtime.cli.flags import parse
-from agent_runtime.cli.terminal import harmless
+from agent_runtime.cli import setup
+from agent_runtime.cli.terminal import escape_controls
 from agent_runtime.cli.tool_files import load_tools
+from agent_runtime.testing import ScriptedModel
+from tests.cli.support import run_command
 from tests.docker_support import missing
 from tests.real_parts import SMALL
 
@@ -73,12 +75,13 @@ def invoke(*arguments, turns=None, input="", **environment):
 
 @pytest.mark.parametrize(
     "code",
-    ["import agent_runtime", "import agent_runtime.cli.flags as f; f.build_parser().format_help()"],
+    [
+        "import agent_runtime",
+        "from agent_runtime import cli; cli.commands(['run', '-h'], standalone_mode=False)",
+    ],
 )
 def test_import_and_help_load_nothing_heavy(code):
-    check = (
-        "; import sys; assert not {'torch', 'pydantic', 'mcp', 'numpy', 'rich'} & set(sys.modules)"
-    )
+    check = "; import sys; assert not {'torch', 'pydantic', 'mcp', 'asyncio', 'rich'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code + check], check=True)
 
 
@@ -229,7 +232,10 @@ def test_files_and_plots_are_saved(tmp_path):
 
 
 def test_no_text_can_control_the_terminal():
-    assert harmless("a\x1b]0;x\x07\rb\u202e\x9b\r\n\té") == "a\\x1b]0;x\\x07\\rb\\u202e\\x9b\n\té"
+    assert (
+        escape_controls("a\x1b]0;x\x07\rb\u202e\x9b\r\n\té")
+        == "a\\x1b]0;x\\x07\\rb\\u202e\\x9b\n\té"
+    )
 
 
 def test_chat_keeps_its_conversation_which_can_be_listed_viewed_and_deleted(home, tmp_path):
@@ -258,14 +264,24 @@ def test_chat_resumes_what_run_left_waiting(home, tools):
     [
         ("", 2, "Give the agent a task"),
         ("--version", 0, "agent-runtime 0."),
-        ("run What is this", 2, "is this. Put a request of several words in quotes."),
-        ("run Go. --modle x", 2, "--modle x. See --help."),
+        ("run What is this", 2, "is this. Put text of several words in quotes."),
+        ("run Go. --modle x", 2, "--model"),
+        ("chat --resume --conversation a", 2, "not both"),
+        ("run Go. --max-steps 0", 2, "1 or more"),
+        ("eval", 2, "bfcl"),
     ],
 )
-def test_first_tries_are_answered(capsys, line, status, said):
-    with pytest.raises(SystemExit) as stopped:
-        parse(line.split())
-    assert stopped.value.code == status and said in "".join(capsys.readouterr())
+def test_first_tries_are_answered(line, status, said):
+    done = invoke(*line.split())
+    assert done.returncode == status and said in done.stdout + done.stderr
+
+
+def test_text_that_begins_with_a_dash_is_not_read_as_flags(monkeypatch):
+    model = ScriptedModel(["-2"])
+    monkeypatch.setattr(setup, "model_from", lambda args: model)
+    assert run_command("run", "--instructions", "- be short", "-5 plus 3", "--yes") == (0, "-2\n")
+    [prompt] = model.prompts
+    assert "- be short" in prompt.instructions and prompt.messages[-1].text == "-5 plus 3"
 
 
 def test_chat_at_a_terminal_takes_a_paste_whole_and_refuses_a_mistyped_path_at_once(home):

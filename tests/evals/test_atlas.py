@@ -1,21 +1,18 @@
 import asyncio
 import csv
-import io
 import json
 from pathlib import Path
 
 import pytest
 
 from agent_runtime import Agent
-from agent_runtime.cli import eval_mcp, setup
-from agent_runtime.cli.flags import build_parser
-from agent_runtime.cli.terminal import Terminal
+from agent_runtime.cli import setup
 from agent_runtime.errors import ConfigError, ContextOverflow
 from agent_runtime.evals.atlas.judge import Judge, spot_check
-from agent_runtime.evals.atlas.run import Runner
-from agent_runtime.evals.atlas.suite import suite_servers
-from agent_runtime.evals.atlas.tasks import Task, load_tasks
+from agent_runtime.evals.atlas.run import AtlasRunner
+from agent_runtime.evals.atlas.tasks import AtlasTask, load_tasks, suite_servers
 from agent_runtime.testing import ScriptedModel
+from tests.cli.support import run_command
 from tests.mcp_client.support import RAW, node_modules
 
 SUITE = Path(__file__).parents[2] / "evals" / "mcp"
@@ -55,10 +52,8 @@ def command(monkeypatch):
 
     def run(*arguments, **models):
         monkeypatch.setattr(setup, "model_from", lambda args, *_: models.pop(args.model or "model"))
-        args = build_parser().parse_args(["eval", "mcp", *map(str, arguments)])
-        out = io.StringIO()
-        status = eval_mcp.main(args, Terminal(out, as_json=args.json))
-        return status, json.loads(out.getvalue()) if args.json else out.getvalue()
+        status, out = run_command("eval", "mcp", *arguments)
+        return status, json.loads(out) if "--json" in arguments else out
 
     return run
 
@@ -86,7 +81,7 @@ def results(steps):
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_each_encoding_gives_the_same_task(tmp_path, tools, claims, delimiter):
     with (tmp_path / "t.CSV").open("w", encoding="utf-8-sig", newline="") as file:
-        header = ["Task", "prompt ", "Enabled tools", "GTFA_CLAIMS", "TRAJECTORY"]
+        header = ["AtlasTask", "prompt ", "Enabled tools", "GTFA_CLAIMS", "TRAJECTORY"]
         table = [
             ["sep=;"],
             ["My tasks, v2"],
@@ -96,7 +91,7 @@ def test_each_encoding_gives_the_same_task(tmp_path, tools, claims, delimiter):
             ["t", "Go.", tools, claims, "x" * 200_000],
         ]
         csv.writer(file, delimiter=delimiter).writerows(table)
-    expected = Task(**row("t", ["a_b", "c"], ["It is 5.", "It's red."]))
+    expected = AtlasTask(**row("t", ["a_b", "c"], ["It is 5.", "It's red."]))
     assert load_tasks(tmp_path / "t.CSV") == [expected]
 
 
@@ -176,20 +171,20 @@ def test_the_status_is_1_when_nothing_could_run(command, suite):
 
 
 def test_an_interrupted_run_keeps_its_results(command, suite, tmp_path, monkeypatch):
-    run = Runner.run
+    run = AtlasRunner.run
 
     async def interrupted(self, task):
         if task.name == "u":
             raise KeyboardInterrupt
         return await run(self, task)
 
-    monkeypatch.setattr(Runner, "run", interrupted)
+    monkeypatch.setattr(AtlasRunner, "run", interrupted)
     arguments = *suite(row(), row("u")), "--output", tmp_path / "out"
     with pytest.raises(KeyboardInterrupt):
         command(*arguments, model=ScriptedModel(["Hm.", *verdicts("yes")]))
     trials = json.loads((tmp_path / "out" / "results.json").read_text())["trials"]
     assert [(t["coverage"], t["error"]) for t in trials] == [(1, None), (None, "Interrupted.")]
-    with pytest.raises(ConfigError, match="not empty"):
+    with pytest.raises(ConfigError, match="holds other files"):
         command(*arguments)
 
 
@@ -198,8 +193,8 @@ def test_a_task_that_runs_out_of_time_scores_0():
         await asyncio.Event().wait()
 
     with Agent(ScriptedModel([[("look", {})]]), [look]) as agent:
-        runner = Runner(agent, [], Judge(ScriptedModel([])), timeout=0.05)
-        trial = asyncio.run(runner.run(Task(**row())))
+        runner = AtlasRunner(agent, [], Judge(ScriptedModel([])), timeout=0.05)
+        trial = asyncio.run(runner.run(AtlasTask(**row())))
     assert (trial.stop_reason, trial.coverage, trial.error) == ("timeout", 0, None)
 
 
@@ -235,7 +230,7 @@ def test_a_judge_that_fails_its_check_gives_no_score(command, suite):
 @pytest.mark.parametrize("known", [{}, {"GTFA": "One."}])
 def test_a_judge_that_could_not_have_failed_is_not_vouched_for(known):
     with Judge(ScriptedModel(["yes"])) as judge:
-        fit, about = asyncio.run(spot_check(judge, [Task(**row(**known))]))
+        fit, about = asyncio.run(spot_check(judge, [AtlasTask(**row(**known))]))
     assert fit and "Nothing shows" in about["warning"]
 
 

@@ -2,11 +2,8 @@ import json
 import os
 import subprocess
 import sys
-from io import StringIO
 
-from agent_runtime.cli import eval_terminal
-from agent_runtime.cli.flags import build_parser
-from agent_runtime.cli.terminal import Terminal
+from tests.cli.support import run_command
 from tests.docker_support import missing
 
 CHECK = "if [ -e /tmp/done ]; then echo 1; else echo 0; fi >/logs/verifier/reward.txt"
@@ -53,9 +50,7 @@ def stand_ins():
 def evaluate(path, agent, *flags):
     """What `--json` prints."""
     words = ["eval", "terminal", path, "--agent", agent, *stand_ins(), *flags]
-    out = StringIO()
-    eval_terminal.main(build_parser().parse_args(map(str, words)), Terminal(out, as_json=True))
-    return json.loads(out.getvalue())
+    return json.loads(run_command(*words, "--json")[1])
 
 
 def by_task(results, key):

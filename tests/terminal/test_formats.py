@@ -9,7 +9,7 @@ from agent_runtime.errors import ConfigError
 from agent_runtime.evals.terminal.scores import interval, pass_at, summarise
 from agent_runtime.evals.terminal.suite import find_tasks, load_task
 from agent_runtime.evals.terminal.task import Options, TaskError, Unsupported
-from agent_runtime.evals.terminal.trial import Trial
+from agent_runtime.evals.terminal.trial import TerminalTrial
 from agent_runtime.evals.terminal.verifier import OUTPUT, read_rewards
 from tests.terminal.support import harbor, write
 
@@ -127,7 +127,9 @@ def test_pass_at_k_is_the_share_of_draws_with_a_pass(attempts, k):
 
 def test_the_score_is_over_all_tasks():
     statuses = {"a": ["passed", "failed"], "b": ["error"] * 2, "c": ["unsupported"] * 2}
-    trials = [Trial(task, 1, "", status) for task, own in statuses.items() for status in own]
+    trials = [
+        TerminalTrial(task, 1, "", status) for task, own in statuses.items() for status in own
+    ]
     summary = summarise(trials)
     assert summary["headline"].startswith("1 of 6 trials passed (16.7%) on 3 task(s); 2 unsupp")
     assert [row["rate"] for row in summary["pass_at_k"]] == [0.1667, 0.3333]

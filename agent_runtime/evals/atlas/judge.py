@@ -7,7 +7,7 @@ from typing import Any
 
 from agent_runtime.agent import Agent
 from agent_runtime.errors import ModelError
-from agent_runtime.evals.atlas.tasks import Task
+from agent_runtime.evals.atlas.tasks import AtlasTask
 from agent_runtime.models.model import AnswerFormat
 from agent_runtime.run.output import OutputSpec
 from agent_runtime.run.resources import ModelSource
@@ -43,7 +43,7 @@ _VERDICT = OutputSpec(
 
 
 @dataclass(frozen=True)
-class Scored:
+class ClaimScore:
     claim: str
     score: float | None
 
@@ -54,19 +54,19 @@ class Judge(Agent):
         instructions = "\n\n".join([_INSTRUCTIONS, *examples])
         super().__init__(model, instructions=instructions, output_type=_VERDICT, max_steps=2)
 
-    async def score(self, answer: str, claims: Sequence[str]) -> list[Scored]:
+    async def score(self, answer: str, claims: Sequence[str]) -> list[ClaimScore]:
         if not answer.strip():
-            return [Scored(claim, 0.0) for claim in claims]
+            return [ClaimScore(claim, 0.0) for claim in claims]
         return [await self._score(answer, claim) for claim in claims]
 
-    async def _score(self, answer: str, claim: str) -> Scored:
+    async def _score(self, answer: str, claim: str) -> ClaimScore:
         result = await self.arun(_question(answer, claim), priority="batch")
         if result.output is None:
             raise ModelError(f"The judge gave no verdict, and stopped as {result.stop_reason!r}.")
-        return Scored(claim, result.output)
+        return ClaimScore(claim, result.output)
 
 
-async def measure(judge: Judge, tasks: Sequence[Task]) -> dict[str, Any]:
+async def measure(judge: Judge, tasks: Sequence[AtlasTask]) -> dict[str, Any]:
     """How often it gives 1 for the tasks' right answers and 0 for their wrong ones."""
     known = [(task, *answer) for task in tasks for answer in task.known_answers]
     verdicts: list[dict[str, Any]] = []
@@ -86,7 +86,7 @@ async def measure(judge: Judge, tasks: Sequence[Task]) -> dict[str, Any]:
     }
 
 
-async def spot_check(judge: Judge, tasks: Sequence[Task]) -> tuple[bool, dict[str, Any]]:
+async def spot_check(judge: Judge, tasks: Sequence[AtlasTask]) -> tuple[bool, dict[str, Any]]:
     """Whether it may score these tasks, and what the results say of it."""
     known = [task for task in tasks if task.known_answers][:_TASKS_TO_CHECK]
     agreement = (await measure(judge, known))["agreement"] if known else None

@@ -1,12 +1,15 @@
-"""Reads task files, with each of the column encodings that MCP Atlas's own scripts accept."""
+"""Loads a suite: its tasks, in each encoding that MCP Atlas accepts, and its servers."""
 
 import ast
 import csv
 import io
 import json
 import re
+import subprocess
+import tempfile
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +17,19 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.reading import read_text
+from agent_runtime.tools.mcp import MCP
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 MAX_BYTES = 2**30
+_SETUP_SECONDS = 600
 _BULLET = r"(?m)^\s*(?:[-*•]|\d+[.)])\s+"
 _QUOTED_ITEM = re.compile(r"""\[\s*["'{\u201c\u201e\u2018]""")
 _HEADER = re.compile(r"^(?=.*prompt).*gtfa.claims", re.IGNORECASE | re.MULTILINE)
 
 
-class Task(BaseModel):
+class AtlasTask(BaseModel):
+    """A prompt, the tools enabled for it, and the claims that a right answer makes."""
+
     model_config = ConfigDict(
         frozen=True, str_strip_whitespace=True, str_min_length=1, coerce_numbers_to_str=True
     )
@@ -54,7 +61,9 @@ class Task(BaseModel):
         return _items(cell, _BULLET, ";", r"\|\|", "\n")
 
 
-def load_tasks(file: Path) -> list[Task]:
+def load_tasks(path: Path) -> list[AtlasTask]:
+    """The tasks in a task file, or in the one in a suite's folder."""
+    file = _task_file(path)
     if file.suffix.lower() not in SUFFIXES:
         raise ConfigError(f"{file} is not a {', '.join(SUFFIXES)} file. Export it as one.")
     if file.is_file() and file.stat().st_size > MAX_BYTES:
@@ -84,7 +93,7 @@ def _rows(text: str, suffix: str) -> list[Any]:
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
     table = csv.DictReader(io.StringIO(text), delimiter=delimiter, strict=True)
     names = Counter(map(_column, table.fieldnames or ()))
-    if doubled := [f.alias for f in Task.model_fields.values() if names[f.alias or ""] > 1]:
+    if doubled := [f.alias for f in AtlasTask.model_fields.values() if names[f.alias or ""] > 1]:
         raise csv.Error(f"more than one column is named {doubled[0]}")
     return [row for row in table if not all(map(_blank, row.values()))]
 
@@ -96,14 +105,14 @@ def _line(text: str, line: re.Match[str]) -> Any:
         raise json.JSONDecodeError(error.msg, text, line.start() + error.pos) from None
 
 
-def _task(row: object, where: str) -> Task:
+def _task(row: object, where: str) -> AtlasTask:
     if not isinstance(row, dict):
         raise ConfigError(f"{where} is not an object.")
     if not all(map(_blank, row.pop(None, ()))):
         raise ConfigError(f"{where} has more cells than the table has columns. Check quotes.")
     cells = {_column(k): v for k, v in row.items() if not _blank(v)}
     try:
-        return Task.model_validate(cells)
+        return AtlasTask.model_validate(cells)
     except ValidationError as error:
         first = error.errors()[0]
         problem = "it is missing or empty" if first["type"] == "missing" else first["msg"]
@@ -134,3 +143,46 @@ def _items(cell: object, *separators: str) -> object:
             raise ValueError(f"{text!r:.100} is not a valid list. Check its quotes and spaces")
     separator = next((s for s in separators if re.search(s, text)), separators[-1])
     return [part for part in re.split(separator, text) if part.strip()]
+
+
+def _task_file(path: Path) -> Path:
+    if not path.exists():
+        raise ConfigError(f"There is no {path}. Give a task file or a suite's folder.")
+    if not path.is_dir():
+        return path
+    names = [f"tasks{suffix}" for suffix in SUFFIXES]
+    found = [file for file in path.iterdir() if file.name.lower() in names]
+    if len(found) != 1:
+        raise ConfigError(f"{path} needs exactly one of {', '.join(names)}, and has {len(found)}.")
+    return found[0]
+
+
+@contextmanager
+def suite_servers(path: Path) -> Iterator[list[MCP]]:
+    """The servers of `mcp.json`, on a temporary `${input:workspace}` that `setup.sh` fills."""
+    with tempfile.TemporaryDirectory(prefix="agent-runtime-eval-") as workspace:
+        if (script := path / "setup.sh").is_file():
+            _set_up(script.absolute(), workspace)
+        config = path / "mcp.json"
+        yield MCP.from_config(config, inputs={"workspace": workspace}) if config.is_file() else []
+
+
+def _set_up(script: Path, workspace: str) -> None:
+    try:
+        # As text, or with CRLF `sh` would end each file name and value in a carriage return.
+        text = script.read_text(encoding="utf-8-sig", errors="surrogateescape")
+        subprocess.run(
+            ["sh", "-ec", 'eval "$(cat)"', script],
+            cwd=workspace,
+            input=text.encode(errors="surrogateescape"),
+            capture_output=True,
+            timeout=_SETUP_SECONDS,
+            check=True,
+        )
+    except OSError as error:
+        raise ConfigError(f"Cannot run {script}: {error.strerror}.") from None
+    except subprocess.TimeoutExpired:
+        raise ConfigError(f"{script} did not end in {_SETUP_SECONDS} s.") from None
+    except subprocess.CalledProcessError as error:
+        said = error.stderr.decode(errors="replace").strip()[-1000:]
+        raise ConfigError(f"{script} failed with status {error.returncode}. {said}") from None

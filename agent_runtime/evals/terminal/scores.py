@@ -6,7 +6,7 @@ from math import comb, sqrt
 from statistics import NormalDist, fmean
 from typing import Any
 
-from agent_runtime.evals.terminal.trial import Trial
+from agent_runtime.evals.terminal.trial import TerminalTrial
 from agent_runtime.messages import Usage
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -25,7 +25,7 @@ def interval(rate: float, tasks: int) -> tuple[float, float]:
     return max(0, round(centre - half, 4)), min(1, round(centre + half, 4))
 
 
-def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
+def summarise(trials: Sequence[TerminalTrial]) -> dict[str, Any]:
     by_task = defaultdict(list)
     seconds: defaultdict[str, float] = defaultdict(float)
     for trial in trials:

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Literal
 
 from agent_runtime.errors import AgentRuntimeError
+from agent_runtime.evals.runner import Trial
 from agent_runtime.evals.terminal import agents, oracle, verifier
 from agent_runtime.evals.terminal.engine import Engine
 from agent_runtime.evals.terminal.environment import Environment, started
@@ -18,32 +19,31 @@ from agent_runtime.evals.terminal.task import Phase, Step, Task, Unsupported
 from agent_runtime.messages import Usage, UserMessage, encodable
 from agent_runtime.sandbox import Sandbox
 
-Player = agents.AgentSource | Literal["oracle", "nop"]
+TrialAgent = agents.AgentSource | Literal["oracle", "nop"]
 TRAJECTORY = "trajectory.json"
 _NO_TIMEOUT = 1e7
 
 
 @dataclass(frozen=True)
-class Trial:
-    task: str
+class TerminalTrial(Trial):
+    """One attempt at a Terminal-Bench task, with its rewards and timings."""
+
     attempt: int
     digest: str
     status: Literal["passed", "failed", "error", "unsupported"]
     reward: float | None = None
-    error: str | None = None
     rewards: dict[str, float] = field(default_factory=dict)
-    stop_reason: str | None = None
     network: bool | None = None
     usage: Usage = field(default_factory=Usage)
     seconds: dict[str, float] = field(default_factory=dict)
 
 
-Outcome = tuple[Trial, dict[str, bytes]]
+Outcome = tuple[TerminalTrial, dict[str, bytes]]
 """With the files to keep."""
 
 
 class TrialRun:
-    def __init__(self, engine: Engine, player: Player, model: str) -> None:
+    def __init__(self, engine: Engine, player: TrialAgent, model: str) -> None:
         self._engine, self._player, self._model = engine, player, model
         self._transcript = agents.Transcript()
         self._files: dict[str, bytes] = {}
@@ -52,7 +52,7 @@ class TrialRun:
         self._error: str | None = None
 
     async def run(self, entry: Entry, attempt: int) -> Outcome:
-        trial = Trial(entry.name, attempt, entry.digest, "error")
+        trial = TerminalTrial(entry.name, attempt, entry.digest, "error")
         try:
             with self._timing("total"):
                 task = load_task(entry.folder, self._engine.options)
@@ -146,7 +146,7 @@ class TrialRun:
 
         return replace(step, agent=scaled(step.agent), verifier=scaled(step.verifier))
 
-    def _scored(self, trial: Trial, task: Task) -> Trial:
+    def _scored(self, trial: TerminalTrial, task: Task) -> TerminalTrial:
         counted = self._graded[-1:] if task.last_step_counts else self._graded
         keys = dict.fromkeys(key for rewards in counted for key in rewards)
         rewards = {key: fmean(step.get(key, 0) for step in counted) for key in keys}

@@ -1,4 +1,7 @@
-"""Workers on a Ray cluster. Tasks travel to them and results come back, so no disk is shared."""
+"""Workers that run trials: one in this process, or several on a Ray cluster.
+
+Tasks are sent to Ray workers and their results come back, so no disk has to be shared.
+"""
 
 import asyncio
 import io
@@ -7,41 +10,97 @@ import math
 import os
 import tarfile
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from agent_runtime._utils.files import extract_own
 from agent_runtime._utils.portal import in_thread
+from agent_runtime.agent import Agent
 from agent_runtime.errors import AgentRuntimeError, ConfigError
-from agent_runtime.evals.terminal.runner import Plan, Slot, Worker
+from agent_runtime.evals.terminal import agents
+from agent_runtime.evals.terminal.engine import Engine
 from agent_runtime.evals.terminal.suite import Entry
-from agent_runtime.evals.terminal.trial import Outcome, Trial
+from agent_runtime.evals.terminal.task import Options
+from agent_runtime.evals.terminal.trial import Outcome, TerminalTrial, TrialAgent, TrialRun
+from agent_runtime.sandbox.backends.choose import choose
 from agent_runtime.sandbox.host import log
 
 MAX_TRIES = 3
+Attempt = tuple[Entry, int]
+Slot = Callable[[Attempt], Awaitable[Outcome]]
+"""Runs one trial at a time."""
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """Everything that a worker needs. It can be pickled, for Ray."""
+
+    load_agent: Callable[[], TrialAgent]
+    model: str
+    """The name for trajectories."""
+    options: Options
+
+
+class TrialWorker:
+    """Runs trials with one agent, so that they share a loaded model and its batches."""
+
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config = config
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        choose("docker")
+        self._engine = await Engine.connect(self._config.options)
+        self._agent = self._config.load_agent()
+        if isinstance(self._agent, Agent):
+            await self._stack.enter_async_context(agents.opened(self._agent))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def run(self, attempt: Attempt) -> Outcome:
+        return await TrialRun(self._engine, self._agent, self._config.model).run(*attempt)
+
+
+@asynccontextmanager
+async def worker_slots(
+    config: WorkerConfig, ray: str | None, count: int | None
+) -> AsyncIterator[list[Slot]]:
+    """One slot for each worker: on the Ray cluster at `ray`, or else in this process."""
+    if ray:
+        async with _ray_slots(ray, config, count) as slots:
+            yield slots
+    else:
+        async with TrialWorker(config) as worker:
+            yield [worker.run]
 
 
 class _Actor:
-    """Ray makes it again if it dies, so it opens on its first trial."""
+    """A worker on Ray. It opens on its first trial, since Ray restarts it if it dies."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._worker = Worker(plan)
-        self._opening: asyncio.Task[Worker] | None = None
+    def __init__(self, config: WorkerConfig) -> None:
+        self._worker = TrialWorker(config)
+        self._opening: asyncio.Task[TrialWorker] | None = None
 
     async def run(self, entry: Entry, attempt: int, archive: bytes) -> Outcome:
         self._opening = self._opening or asyncio.create_task(self._worker.__aenter__())
         worker = await self._opening
         with tempfile.TemporaryDirectory() as parent:
             await in_thread(lambda: extract_own(archive, parent))
-            return await worker.run(replace(entry, folder=Path(parent, entry.folder.name)), attempt)
+            return await worker.run(
+                (replace(entry, folder=Path(parent, entry.folder.name)), attempt)
+            )
 
 
 @asynccontextmanager
-async def ray_slots(address: str, plan: Plan, count: int | None) -> AsyncIterator[list[Slot]]:
+async def _ray_slots(
+    address: str, config: WorkerConfig, count: int | None
+) -> AsyncIterator[list[Slot]]:
     """A slot for each worker. By default there is one worker to a node."""
     ray = await in_thread(lambda: _connect(address))
     try:
@@ -58,7 +117,7 @@ async def ray_slots(address: str, plan: Plan, count: int | None) -> AsyncIterato
             scheduling_strategy="SPREAD",
         )
         log.info("Waiting for %d Ray worker(s), of %g CPU(s) each", count, _whole(cpus))
-        yield [partial(_run_on, actor.remote(plan)) for _ in range(count)]
+        yield [partial(_run_on, actor.remote(config)) for _ in range(count)]
     finally:
         ray.shutdown()
 
@@ -83,9 +142,10 @@ def _whole(amount: float) -> float:
     return math.floor(amount) if amount >= 1 else math.floor(amount * 100) / 100
 
 
-async def _run_on(actor: Any, entry: Entry, attempt: int) -> Outcome:
+async def _run_on(actor: Any, work: Attempt) -> Outcome:
     from ray.exceptions import RayActorError, RayTaskError
 
+    entry, attempt = work
     archive = await in_thread(lambda: _pack(entry.folder))
     for _ in range(MAX_TRIES):
         try:
@@ -94,13 +154,13 @@ async def _run_on(actor: Any, entry: Entry, attempt: int) -> Outcome:
         except RayTaskError as error:
             raise AgentRuntimeError(f"A Ray worker cannot run trials: {error.cause}") from None
         except RayActorError:
-            log.warning("A Ray worker died during %s. Waiting for its successor.", entry.name)
-            await _successor(actor)
+            log.warning("A Ray worker died during %s. Waiting for it to restart.", entry.name)
+            await _await_restart(actor)
     lost = f"The Ray worker died in each of {MAX_TRIES} tries."
-    return Trial(entry.name, attempt, entry.digest, "error", error=lost), {}
+    return TerminalTrial(entry.name, attempt, entry.digest, "error", error=lost), {}
 
 
-async def _successor(actor: Any) -> None:
+async def _await_restart(actor: Any) -> None:
     from ray.exceptions import ActorDiedError, ActorUnavailableError
 
     while True:
