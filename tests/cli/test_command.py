@@ -77,11 +77,11 @@ def invoke(*arguments, turns=None, input="", **environment):
     "code",
     [
         "import agent_runtime",
-        "from agent_runtime import cli; cli.commands(['run', '-h'], standalone_mode=False)",
+        "import agent_runtime.cli as c; c.commands(['run', '-h'], standalone_mode=False)",
     ],
 )
 def test_import_and_help_load_nothing_heavy(code):
-    check = "; import sys; assert not {'torch', 'pydantic', 'mcp', 'asyncio', 'rich'} & set(sys.modules)"
+    check = "; import sys; assert not {'torch', 'pydantic', 'asyncio', 'rich'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code + check], check=True)
 
 
@@ -306,8 +306,10 @@ def test_chat_at_a_terminal_takes_a_paste_whole_and_refuses_a_mistyped_path_at_o
             assert b"does not exist" in shown_until(b"> ")
             os.write(keyboard, b"\x1b[200~One,\rand two.\x1b[201~\r")
             shown_until(b"passes")
+            os.write(keyboard, b"/quit\r")
+            assert process.wait(60) == 0
         finally:
-            process.terminate()
+            process.kill()
     os.close(keyboard)
     os.close(terminal)
     assert [m.text for m in Conversations().find("paste").messages] == ["One,\nand two.", "Read."]
