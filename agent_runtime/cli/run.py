@@ -19,6 +19,7 @@ NO_ANSWER = 3
 RUN = [
     flag("--attach", "A file or a folder for the agent to read.", metavar="PATH", multiple=True),
     flag("--save-files", "Save the files and images that a run makes.", metavar="FOLDER"),
+    flag("--overwrite", "Let --save-files replace files of the same name.", is_flag=True),
     flag("--conversation", "Start or continue a stored conversation.", metavar="ID"),
 ]
 
@@ -90,7 +91,7 @@ def _save_files(result: Result, args: Args, terminal: Terminal) -> None:
     }
     files = Files({**result.files, **images})
     if args.save_files:
-        for path in files.save(args.save_files):
+        for path in files.save(args.save_files, args.overwrite):
             terminal.note(f"Saved {path}")
     elif files:
         made = counted(len(files), "file")

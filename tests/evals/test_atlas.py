@@ -81,7 +81,7 @@ def results(steps):
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_each_encoding_gives_the_same_task(tmp_path, tools, claims, delimiter):
     with (tmp_path / "t.CSV").open("w", encoding="utf-8-sig", newline="") as file:
-        header = ["AtlasTask", "prompt ", "Enabled tools", "GTFA_CLAIMS", "TRAJECTORY"]
+        header = ["Task", "prompt ", "Enabled tools", "GTFA_CLAIMS", "TRAJECTORY"]
         table = [
             ["sep=;"],
             ["My tasks, v2"],
