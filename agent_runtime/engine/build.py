@@ -9,6 +9,7 @@ from llguidance import LLTokenizer
 
 from agent_runtime.engine.allocator import keep_freed_memory
 from agent_runtime.engine.engine import LLMEngine
+from agent_runtime.engine.fork import fork_guard
 from agent_runtime.engine.kv_cache.manager import KVCacheManager
 from agent_runtime.engine.kv_cache.offload import KVOffload
 from agent_runtime.engine.kv_cache.pins import PinStore
@@ -23,6 +24,7 @@ from agent_runtime.engine.options import EngineOptions
 _DRAFT_PAGE = 512
 
 
+@fork_guard.block()
 def build_engine(
     folder: Path,
     draft_folders: Mapping[str, Path],

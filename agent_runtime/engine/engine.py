@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import os
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
@@ -13,6 +14,7 @@ import torch
 from llguidance import LLTokenizer
 
 from agent_runtime.engine import multimodal
+from agent_runtime.engine.fork import fork_guard
 from agent_runtime.engine.kv_cache.pins import PinStore, renew
 from agent_runtime.engine.memory import tokens_that_fit
 from agent_runtime.engine.model_runner import ModelRunner
@@ -52,6 +54,7 @@ class LLMEngine:
         self._acceptance = lru_cache(_MAX_SCOPES)(lambda scope_name: AcceptanceStats())
         self._lock, self._arrival = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
+        self._forked = False
         self._jobs: list[
             RequestState
         ] = []  # All of them. Only this list is shared between threads.
@@ -94,6 +97,11 @@ class LLMEngine:
     def _new_job(
         self, request: EngineRequest, emit: Callable[[EngineOutput | Exception], None]
     ) -> RequestState:
+        if self._forked and (device := self.runner.model.device.type) != "cpu":
+            raise ModelError(
+                f"A model on {device} cannot be used after a fork. Start processes with "
+                "multiprocessing's 'spawn' method, and load the model in each."
+            )
         limit = self.context_limit
         if len(request.prompt) + request.max_tokens > limit:
             raise ContextOverflow(
@@ -132,28 +140,38 @@ class LLMEngine:
                 self._thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
                 self._thread.start()
 
+    def _after_fork(self) -> None:
+        """In a child: the parent's thread is gone, and the parent answers its own requests."""
+        self._lock, self._arrival, self._thread = threading.Lock(), threading.Event(), None
+        self._forked = True
+        self.cancel_all()
+
     @torch.inference_mode()
     def _serve(self) -> None:
         while True:
-            with self._lock:
-                jobs = list(self._jobs)
-                self._arrival.clear()
-                if not jobs:
-                    self._thread = None
-                    return
-            # Interactive first, and otherwise in order of arrival.
-            full = False
-            for job in sorted(jobs, key=lambda job: not job.request.interactive):
-                with self._failing(job):
-                    if job.cancelled:
-                        self._leave(job)
-                    elif job not in self._running and not self._admit(job, full):
-                        full = True
-            if ready := [job for job in self._running if not job.blocked]:
-                with self._failing(*ready):
-                    self._step(ready)
-            else:
+            with fork_guard.block():
+                with self._lock:
+                    jobs = list(self._jobs)
+                    self._arrival.clear()
+                    if not jobs:
+                        self._thread = None
+                        return
+                self._admit_all(jobs)
+                if ready := [j for j in self._running if not j.blocked and not j.cancelled]:
+                    with self._failing(*ready):
+                        self._step(ready)
+            if not ready:
                 self._arrival.wait(0.002)  # For pages from a slower tier, or for the tower.
+
+    def _admit_all(self, jobs: list[RequestState]) -> None:
+        # Interactive first, and otherwise in order of arrival.
+        full = False
+        for job in sorted(jobs, key=lambda job: not job.request.interactive):
+            with self._failing(job):
+                if job.cancelled:
+                    self._leave(job)
+                elif job not in self._running and not self._admit(job, full):
+                    full = True
 
     def _admit(self, job: RequestState, behind: bool) -> bool:
         """Move a job toward running. False if it lacks room, so that later ones wait behind it."""
@@ -242,6 +260,15 @@ class LLMEngine:
 
 
 _engines = weakref.WeakSet[LLMEngine]()
+
+
+def _reset_engines() -> None:
+    for engine in list(_engines):
+        engine._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_engines)
 
 
 @atexit.register

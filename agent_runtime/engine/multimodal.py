@@ -7,6 +7,7 @@ from concurrent.futures import Future
 import torch
 from torch import Tensor
 
+from agent_runtime.engine.fork import fork_guard
 from agent_runtime.engine.kv_cache.pages import MultimodalInputs
 from agent_runtime.engine.models.qwen3_5_vision import VisionEncoder
 from agent_runtime.engine.request import EngineRequest, ImageInput
@@ -21,11 +22,12 @@ class MultimodalState:
         self._tower, self._length = tower, len(request.prompt)
         self._scope = request.scope.name
         self._placed = list(_place(request))
-        self._positions = _positions(self._placed, self._length)
         self._unread: list[tuple[int, ImageInput, Future[Tensor]]] = []
 
     def start(self, cached: int) -> None:
         """Begin to embed the pictures that the first `cached` tokens do not hold whole."""
+        # Not in `__init__`, which runs on the caller's thread. After a fork, torch can hang there.
+        self._positions = _positions(self._placed, self._length)
         self._unread = [(at, p, Future()) for at, p in self._placed if at + p.size > cached]
         if self._unread:
             threading.Thread(
@@ -55,11 +57,12 @@ class MultimodalState:
     def _embed(self, wanted: list[tuple[int, ImageInput, Future[Tensor]]]) -> None:
         while wanted:
             _, picture, embeddings = wanted.pop(0)
-            if embeddings.set_running_or_notify_cancel():
-                try:
-                    embeddings.set_result(self._tower.embed(picture, self._scope))
-                except BaseException as error:  # Or else the request would wait for ever.
-                    embeddings.set_exception(error)
+            with fork_guard.block():
+                if embeddings.set_running_or_notify_cancel():
+                    try:
+                        embeddings.set_result(self._tower.embed(picture, self._scope))
+                    except BaseException as error:  # Or else the request would wait for ever.
+                        embeddings.set_exception(error)
 
 
 def _place(request: EngineRequest) -> Iterator[tuple[int, ImageInput]]:

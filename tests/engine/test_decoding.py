@@ -1,10 +1,11 @@
 import asyncio
+import threading
 from collections import Counter
 
 import pytest
 import torch
 
-from agent_runtime.engine.request import Continuation, Decoded, EngineRequest
+from agent_runtime.engine.request import CacheScope, Continuation, EngineRequest
 from agent_runtime.engine.speculative import proposer as drafts_module
 from agent_runtime.errors import ContextOverflow, ModelError
 from tests.engine.support import (
@@ -149,20 +150,45 @@ def test_concurrent_requests_share_passes_and_get_their_own_outputs(stock):
     assert max(sizes) > 1 and len(sizes) < 100
 
 
-def test_closing_a_stream_stops_its_decoding(llama):
-    engine = engine_of(llama, drafts=False)
+@pytest.mark.parametrize("length", [20, 3000], ids=["decoding", "prefill"])
+@pytest.mark.parametrize("how", ["cancel", "deadline", "close"])
+def test_no_pass_starts_for_a_cancelled_request(llama, length, how):
+    engine, passes = engine_of(llama, drafts=False), []
+    run, entered, release = engine.runner.run, threading.Event(), threading.Event()
+
+    def stalling(segments):
+        passes.append([segment.sequence.scope.name for segment in segments])
+        if len(passes) == 3:
+            entered.set()
+            release.wait(30)
+        return run(segments)
 
     async def main():
-        updates = engine.generate(EngineRequest(PROMPT, 2000, LETTERS))
-        while not isinstance(await anext(updates), Decoded):
-            pass
-        [job] = engine._jobs
-        await updates.aclose()
-        await collect(engine, PROMPT, 3)
-        return job
+        request = EngineRequest([7] * length, 2000, LETTERS, scope=CacheScope("cancelled"))
+        updates, deadline = engine.generate(request), asyncio.timeout(None)
 
-    assert len(asyncio.run(main()).output) < 1000
-    assert not engine._jobs
+        async def consume():
+            async with deadline:
+                async for _ in updates:
+                    if how == "close":
+                        return
+
+        task = asyncio.create_task(consume())
+        assert await asyncio.to_thread(entered.wait, 30)
+        if how == "deadline":
+            deadline.reschedule(0)
+        elif how == "cancel":
+            task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        if how == "close":
+            await updates.aclose()
+        release.set()
+        return await collect(engine, PROMPT, 3)
+
+    engine.runner.run = stalling
+    assert asyncio.run(main()).tokens == stock_greedy(llama, PROMPT, 3)
+    assert passes == [["cancelled"]] * 3 + [[None]] * 3
+    assert not any(page.users for page in engine.runner.cache._resident)
 
 
 def test_a_failed_pass_ends_its_request_and_not_the_engine(llama):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from agent_runtime.engine.fork import fork_guard
 from agent_runtime.engine.kv_cache.offload import KVOffload, unpack
 from agent_runtime.engine.kv_cache.pages import Page, PageShape, Sequence
 from agent_runtime.engine.kv_cache.pins import Pin, PinnedPage
@@ -183,6 +184,7 @@ class KVCacheManager:
         for page, copy in [(p, p.copy) for p in pages if p.kv is None and p.copy is not None]:
             self._allocate(page)
             page.loading = pool.submit(unpack, copy, page)
+            fork_guard.block_until(page.loading)
         pool.shutdown(wait=False)
 
     def _bytes(self, pages: Iterable[Page]) -> int:

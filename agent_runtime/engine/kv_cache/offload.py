@@ -1,7 +1,7 @@
 """The slower tiers of the KV cache: packed in RAM, then in files that end with the process."""
 
+import mmap
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -64,14 +64,13 @@ class _OnDisk:
     def __init__(self, data: bytes) -> None:
         self._file = tempfile.TemporaryFile(dir=state_dir("spill"), buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
         if self._file.write(data) != len(data):
             raise OSError("the disk is full")
 
     def read(self) -> bytes:
-        with self._lock:
-            self._file.seek(0)
-            return self._file.read()
+        # A mapping needs no file offset, which threads and forked processes would share.
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data[:]
 
 
 class KVOffload:
