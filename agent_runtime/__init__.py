@@ -16,6 +16,7 @@ _HOMES = {
         "MCPError",
         "ModelError",
         "Overloaded",
+        "Refusal",
         "SandboxError",
         "StoreError",
         "ToolDefinitionError",
@@ -28,6 +29,8 @@ _HOMES = {
     "models.prices": ("Prices",),
     "models.profile": ("ModelProfile",),
     "models.router": ("Router",),
+    "run.hooks": ("Hook",),
+    "run_context": ("RunContext",),
     "serve": ("aserve_mcp", "serve_mcp"),
     "sandbox": ("Sandbox",),
     "tools.function": ("Context", "tool"),
@@ -49,6 +52,7 @@ if TYPE_CHECKING:
         MCPError,
         ModelError,
         Overloaded,
+        Refusal,
         SandboxError,
         StoreError,
         ToolDefinitionError,
@@ -61,6 +65,8 @@ if TYPE_CHECKING:
     from agent_runtime.models.profile import ModelProfile
     from agent_runtime.models.router import Router
     from agent_runtime.run.budget import Budget
+    from agent_runtime.run.hooks import Hook
+    from agent_runtime.run_context import RunContext
     from agent_runtime.sandbox import Sandbox
     from agent_runtime.serve import aserve_mcp, serve_mcp
     from agent_runtime.tools.function import Context, tool
@@ -93,14 +99,17 @@ __all__ = [
     "Conversations",
     "Event",
     "Files",
+    "Hook",
     "Image",
     "MCPError",
     "ModelError",
     "ModelProfile",
     "Overloaded",
     "Prices",
+    "Refusal",
     "Result",
     "Router",
+    "RunContext",
     "Sandbox",
     "SandboxError",
     "StoreError",

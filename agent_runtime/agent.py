@@ -1,7 +1,7 @@
-"""`Agent`: a model, tools and settings. Each run goes through `loop.py`."""
+"""`Agent`, the SDK's entry point. It checks a request, and hands it to `run/loop.py`."""
 
 import weakref
-from collections.abc import AsyncGenerator, Collection, Generator
+from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -9,54 +9,51 @@ from typing import Any, Literal, Self, Unpack
 
 from agent_runtime._utils.portal import Portal, in_thread
 from agent_runtime.context.breakdown import breakdown
-from agent_runtime.context.budget import Frame, PromptBudget
-from agent_runtime.context.builder import PromptBuilder
+from agent_runtime.context.budget import SHARES, PromptBudget
+from agent_runtime.context.view import PromptEntry, PromptView
 from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.conversation.store import Conversations
 from agent_runtime.errors import ConfigError
-from agent_runtime.events import Emit, Event, Notice
-from agent_runtime.messages import Prompt, Result, UserMessage
-from agent_runtime.models.model import (
-    MAX_CALLS,
-    GenerationParams,
-    Model,
-    SupportsPinning,
-    max_prompt_tokens,
-)
+from agent_runtime.events import Emit, Event
+from agent_runtime.messages import Result
+from agent_runtime.models.model import MAX_CALLS, Model, SupportsPinning, max_prompt_tokens
+from agent_runtime.models.profile import NEUTRAL, ProfileOverride, overridden
 from agent_runtime.retrieval.embeddings import EmbedderSource
-from agent_runtime.run import tracing
-from agent_runtime.run.budget import Budget, BudgetTracker
-from agent_runtime.run.loop import Run
+from agent_runtime.run.budget import Budget
+from agent_runtime.run.hooks import Hook, call_sync_or_async, checked_hooks
+from agent_runtime.run.loop import AgentLoop, LoopSettings
 from agent_runtime.run.output import output_for
 from agent_runtime.run.request import (
     Decisions,
     ResumeRequest,
     RunOptions,
     RunRequest,
-    checked_start,
+    checked_request,
 )
-from agent_runtime.run.resources import ModelSource, Resources
-from agent_runtime.run.sessions import Sessions
-from agent_runtime.run.streams import blocking, events_of
-from agent_runtime.run_context import Approver, RunContext
+from agent_runtime.run.resources import AgentResources, ModelSource
+from agent_runtime.run.sessions import SessionManager, tentatively
+from agent_runtime.run.streams import blocking, events_of, from_any_thread
+from agent_runtime.run_context import Approver, RunContext, current_run
 from agent_runtime.tools.registry import ToolLike, ToolRegistry
 from agent_runtime.tools.selector import ToolSelector
 from agent_runtime.tools.toolset import RunToolset
 
-_TOOLS_SHARE = 0.4
-_SMALL_PROMPT = 8192
 Stopped = Result | Conversation | str
+Instructions = str | Callable[[Any], str]
 
 
 class Agent:
-    """Use it in `with` or `async with`. It serves concurrent runs, from any threads and loops."""
+    """A model with tools and settings. It serves concurrent runs, from any threads and loops.
+
+    Use it in `with` or `async with`, so that its servers and sandboxes are stopped.
+    """
 
     def __init__(
         self,
         model: ModelSource = None,
         tools: ToolLike = (),
         *,
-        instructions: str = "",
+        instructions: Instructions = "",
         output_type: Any = None,
         tool_choice: Literal["auto", "required"] = "auto",
         max_steps: int = 20,
@@ -66,6 +63,8 @@ class Agent:
         context_tokens: int | None = None,
         budget: Budget | None = None,
         approve: Approver | None = None,
+        hooks: Iterable[Hook] = (),
+        profile: ProfileOverride | None = None,
     ) -> None:
         if not isinstance(budget, Budget | None):
             raise ConfigError(f"budget must be a Budget(tokens=, cost=, seconds=), not {budget!r}.")
@@ -76,36 +75,54 @@ class Agent:
         for name, value in (("max_tools", max_tools), ("context_tokens", context_tokens)):
             if value is not None:
                 _check_count(name, value)
-        self._output = output_for(output_type)
-        self.instructions = "\n\n".join(filter(None, [instructions, self._output.guide]))
-        self._params = GenerationParams(
-            must_call=tool_choice == "required",
-            max_calls=max_parallel_calls,
-            answer=self._output.format,
+        if not (isinstance(instructions, str | None) or callable(instructions)):
+            raise ConfigError(
+                f"instructions is text, or a function of a run's context, not {instructions!r:.80}."
+            )
+        if profile is not None:
+            overridden(NEUTRAL, profile)  # A mistake is reported before the model loads.
+        self._settings = LoopSettings(
+            output_for(output_type),
+            tool_choice == "required",
+            max_steps,
+            max_parallel_calls,
+            budget or Budget(),
+            checked_hooks(hooks),
+            embedder,
         )
-        self._max_steps, self._max_tools = max_steps, max_tools
-        self._context_tokens, self._budget = context_tokens, budget or Budget()
-        self.embedder, self.approve = embedder, approve
+        if not callable(model) and isinstance(model, Model):
+            self._settings.budget.check(model)
+        self._instructions = instructions
+        self._max_tools, self._context_tokens = max_tools, context_tokens
+        self.embedder, self.approve, self.hooks = embedder, approve, self._settings.hooks
         self.registry = ToolRegistry(tools)
-        self._resources = Resources(model, self.registry)
+        self._resources = AgentResources(model, self.registry, profile)
         self._selector: ToolSelector | None = None
-        self._sessions = Sessions(self.registry)
+        self._sessions = SessionManager(self.registry)
         self._portal = Portal("agent-runtime-agent")
         weakref.finalize(self, self._portal.stop).atexit = False
 
+    @property
+    def instructions(self) -> str:
+        """The part of the system prompt that is the same for every run."""
+        fixed = "" if callable(self._instructions) else self._instructions
+        return "\n\n".join(filter(None, [fixed, self._settings.output.guide]))
+
     def run(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
+        """Work on `prompt` until there is an answer, or another reason to stop."""
         return self._portal.run(self.arun(prompt, **options))
 
     def stream(self, prompt: str, **options: Unpack[RunOptions]) -> Generator[Event]:
+        """As `run`, yielding events as they happen. Closing the stream cancels the run."""
         return blocking(self.astream(prompt, **options), self._portal)
 
     async def arun(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
-        start = checked_start(prompt, **options)
-        return await self._sit(options.get("conversation"), start, _ignore)
+        request = checked_request(prompt, **options)
+        return await self._invoke(options.get("conversation"), request, _ignore)
 
     def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Event]:
-        start = checked_start(prompt, **options)
-        return events_of(partial(self._sit, options.get("conversation"), start))
+        request = checked_request(prompt, **options)
+        return events_of(partial(self._invoke, options.get("conversation"), request))
 
     def resume(
         self,
@@ -134,7 +151,7 @@ class Agent:
         result = stopped if isinstance(stopped, Result) else None
         if isinstance(stopped, Result):
             stopped = self._sessions.paused(stopped) or stopped.conversation
-        return await self._sit(
+        return await self._invoke(
             stopped, ResumeRequest(result, decisions, context), on_event or _ignore
         )
 
@@ -143,9 +160,8 @@ class Agent:
         if isinstance(conversation, str):
             conversation = Conversations().find(conversation)
         model = self._portal.run(self._resources.open())
-        return breakdown(
-            conversation, PromptBudget(model, self.instructions, self._prompt_tokens(model))
-        )
+        view = self._sessions.current(conversation).view
+        return breakdown(view, conversation.messages, self._prompt_budget(model, self.instructions))
 
     def pin(self, document: str = "", *, ttl: float = 3600) -> str:
         return self._portal.run(self.apin(document, ttl=ttl))
@@ -160,10 +176,9 @@ class Agent:
                 raise ConfigError(
                     "pin needs a model from load_model, and a positive ttl in seconds."
                 )
-            tools = await self._offer(model, None).for_request(document)
-            return await model.pin(
-                Prompt(self.instructions, tuple(tools), (UserMessage(document),)), ttl
-            )
+            tools = await self._toolset(model, None).for_request(document)
+            view = PromptView((PromptEntry.note(document),), tuple(tools))
+            return await model.pin(self._prompt_budget(model, self.instructions).prompt(view), ttl)
 
     def close(self) -> None:
         self._portal.run(self.aclose())
@@ -186,80 +201,103 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _sit(
-        self, given: Conversation | str | None, ask: RunRequest | ResumeRequest, emit: Emit
+    async def _invoke(
+        self, given: Conversation | str | None, request: RunRequest | ResumeRequest, emit: Emit
     ) -> Result:
-        """Every run and every resumption comes through here."""
+        """Claim the conversation, put the request in it, and run the loop."""
         if isinstance(given, str):
             conversation = await in_thread(lambda: Conversations().open(given))
         else:
-            conversation = given or self._sessions.passing()
+            conversation = given or self._sessions.temporary()
         with conversation.claimed():
-            decisions = ask.check(conversation) if isinstance(ask, ResumeRequest) else {}
+            decisions: dict[str, bool] = {}
+            context = request.context
+            if isinstance(request, ResumeRequest):
+                kept = self._sessions.current(conversation).context
+                decisions = request.check(conversation, kept is not None)
+                context = kept if context is None else context
+            run = self._run_context(conversation, request, context, emit)
+            instructions = await self._instructions_for(context)
             async with (
                 self._resources.running() as model,
-                self._sessions.using(conversation),
-                self.registry.in_use(RunContext(conversation.session, emit=emit)),
+                self._sessions.using(conversation) as session,
+                self.registry.in_use(run),
             ):
-                guard = conversation.tentatively() if isinstance(ask, RunRequest) else nullcontext()
-                with tracing.run(model.name, conversation.id) as ended:
-                    async with guard:
-                        remarks = await self._enter(conversation, ask, model, emit)
-                        result = await self._run(conversation, model, remarks, emit).go(decisions)
-                    ended(result)
-                files = await self.registry.take_files(conversation.session)
-                return self._sessions.watch(conversation, replace(result, files=files))
+                self._settings.budget.check(model)
+                is_new = isinstance(request, RunRequest)
+                async with tentatively(conversation, session) if is_new else nullcontext():
+                    remarks = await self._enter(conversation, request, model, run)
+                    session.context, state = context, conversation.state.progress
+                    assert state
+                    toolset = self._toolset(model, state.allow)
+                    budget = self._prompt_budget(model, instructions)
+                    loop = AgentLoop(self._settings, conversation, session, toolset, budget, run)
+                    result = await loop.run(remarks, decisions)
+                result = replace(result, files=await self.registry.take_files(conversation.session))
+                self._sessions.watch(conversation, result)
+                return result
+
+    def _run_context(
+        self,
+        conversation: Conversation,
+        request: RunRequest | ResumeRequest,
+        context: object,
+        emit: Emit,
+    ) -> RunContext:
+        options = request if isinstance(request, RunRequest) else conversation.state.progress
+        assert options
+        scope, parent = options.cache_scope, current_run.get(None)
+        if scope is None and parent:  # A run that a tool starts works for the same user.
+            scope = parent.cache_scope
+        return RunContext(
+            conversation.session,
+            context=context,
+            cache_scope=scope,
+            priority=options.priority,
+            emit=from_any_thread(emit),
+            approve=self.approve,
+            parent=parent,
+        )
 
     async def _enter(
-        self, conversation: Conversation, ask: RunRequest | ResumeRequest, model: Model, emit: Emit
+        self,
+        conversation: Conversation,
+        request: RunRequest | ResumeRequest,
+        model: Model,
+        run: RunContext,
     ) -> list[str]:
-        """Add the request, and return what the model must be told beforehand."""
-        if isinstance(ask, ResumeRequest):
-            return await self._sessions.furnish(conversation, (), emit)
-        read = partial(ask.read, model.takes)
-        request, remarks, usage = await in_thread(read) if ask.paths else read()
+        """Add the request, and return what the model must be told before it."""
+        if isinstance(request, ResumeRequest):
+            return await self._sessions.stage_attachments(conversation, (), run)
+        read = partial(request.read, model.takes)
+        message, remarks, usage = await in_thread(read) if request.paths else read()
         for remark in remarks:
-            emit(Notice(remark))
-        remarks += await self._sessions.furnish(conversation, ask.paths, emit)
-        ask.enter(conversation, request, usage)
+            run.notify(remark)
+        remarks += await self._sessions.stage_attachments(conversation, request.paths, run)
+        request.enter(conversation, message, usage)
         return remarks
 
-    def _run(self, conversation: Conversation, model: Model, remarks: list[str], emit: Emit) -> Run:
-        progress = conversation.state.progress
-        assert progress
-        offer = self._offer(model, progress.allow)
-        meter = BudgetTracker(
-            model, self._budget, progress.spent, RunContext(priority=progress.priority, emit=emit)
-        )
-        tokens = self._prompt_tokens(model)
-        frame = Frame(model, self.instructions, tokens, meter, progress.priority, emit)
-        return Run(
-            conversation,
-            progress,
-            meter,
-            PromptBuilder(conversation, frame, offer, self.embedder, remarks),
-            offer,
-            self._params,
-            self._output,
-            self.approve,
-            self._max_steps,
-            emit,
-        )
+    async def _instructions_for(self, context: object) -> str:
+        if not callable(self._instructions):
+            return self.instructions
+        text = await call_sync_or_async(self._instructions, context)
+        if not isinstance(text, str):
+            raise ConfigError(f"The instructions function must return text, not {text!r:.80}.")
+        return "\n\n".join(filter(None, [text, self.instructions]))
 
-    def _prompt_tokens(self, model: Model) -> int:
-        return min(self._context_tokens or model.context_tokens, max_prompt_tokens(model))
+    def _prompt_budget(self, model: Model, instructions: str) -> PromptBudget:
+        tokens = min(self._context_tokens or model.context_tokens, max_prompt_tokens(model))
+        return PromptBudget(model, instructions, tokens, private=callable(self._instructions))
 
-    def _offer(self, model: Model, allow: Collection[str] | None) -> RunToolset:
+    def _toolset(self, model: Model, allow: Collection[str] | None) -> RunToolset:
         if self._selector is None:
-            budget = self._prompt_tokens(model)
-            most = self._max_tools or min(50, max(8, budget // 800))
-            share = int(budget * _TOOLS_SHARE)
+            budget = self._prompt_budget(model, "")
             self._selector = ToolSelector(
                 model.count_tool,
-                share,
-                most,
+                budget.share(SHARES.tools),
+                self._max_tools or min(50, max(8, budget.tokens // 800)),
                 strict=bool(self._max_tools),
-                sparing=not self._max_tools and budget <= _SMALL_PROMPT,
+                min_odds=0 if self._max_tools else model.profile.min_tool_odds,
                 embedder=self.embedder,
             )
         return RunToolset(self.registry, self._selector, allow)

@@ -35,6 +35,10 @@ class ToolError(AgentRuntimeError):
     """Raise it in a tool to give the model this message, as it is, as the call's error."""
 
 
+class Refusal(AgentRuntimeError):
+    """Raise it in a hook to refuse a turn, a call or an answer. The message gives the reason."""
+
+
 class MCPError(AgentRuntimeError):
     """An MCP server cannot be started or reached."""
 
@@ -48,6 +52,8 @@ class StoreError(AgentRuntimeError):
 
 
 class ConversationBusy(AgentRuntimeError):
+    """Another run is using the conversation."""
+
     def __init__(self, message: str = "") -> None:
         super().__init__(
             message or "This conversation is in use by another run. Wait for it to end."

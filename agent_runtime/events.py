@@ -47,18 +47,32 @@ class Prefill(_Event):
 
 @dataclass(frozen=True)
 class Text(_Event):
+    """A piece of the model's reply, as it is decoded."""
+
     text: str
     type: Literal["text"] = field(default="text", init=False)
 
 
 @dataclass(frozen=True)
+class Thought(_Event):
+    """A piece of the model's reasoning, which is no part of its answer."""
+
+    text: str
+    type: Literal["thought"] = field(default="thought", init=False)
+
+
+@dataclass(frozen=True)
 class CallStart(_Event):
+    """The model has written a call."""
+
     call: Call
     type: Literal["call_start"] = field(default="call_start", init=False)
 
 
 @dataclass(frozen=True)
 class CallEnd(_Event):
+    """A call has ended, and has its result."""
+
     call: Call
     type: Literal["call_end"] = field(default="call_end", init=False)
 
@@ -73,9 +87,11 @@ class Notice(_Event):
 
 @dataclass(frozen=True)
 class Done(_Event):
+    """The run has stopped. It is always the last event."""
+
     result: Result
     type: Literal["result"] = field(default="result", init=False)
 
 
-Event = Prefill | Text | CallStart | CallEnd | Notice | Done
+Event = Prefill | Text | Thought | CallStart | CallEnd | Notice | Done
 Emit = Callable[[Event], None]

@@ -15,6 +15,8 @@ Calls = Sequence[tuple[str, dict[str, Any]]]
 
 @dataclass(frozen=True)
 class Image:
+    """An encoded picture, in a request or a tool's result."""
+
     data: bytes = field(repr=False)
     media_type: str = "image/png"
     second: float | None = None
@@ -23,6 +25,8 @@ class Image:
 
 @dataclass(frozen=True)
 class Audio:
+    """A recording, for a model that hears."""
+
     data: bytes = field(repr=False)
     """A WAV file."""
 
@@ -66,6 +70,10 @@ class ToolCall:
         return f"{self.name}({', '.join(pairs)})"
 
 
+CallStatus = Literal["ok", "error", "refused", "timed_out", "waiting", "held", "interrupted"]
+"""A `waiting` call needs approval, and a `held` one must follow a call that does."""
+
+
 @dataclass(frozen=True)
 class Call:
     """A tool call with its result."""
@@ -80,6 +88,12 @@ class Call:
     seconds: float = 0.0
     started: float = 0.0
     """Unix time."""
+    status: CallStatus = "ok"
+    """Anything but `"ok"` comes with an `error`."""
+
+    def __post_init__(self) -> None:
+        if self.error is None or self.status == "ok":
+            object.__setattr__(self, "status", "ok" if self.error is None else "error")
 
     @property
     def signature(self) -> str:
@@ -88,14 +102,18 @@ class Call:
     @property
     def report(self) -> str:
         """The result in words for the model."""
-        parts = [self.output] * bool(self.output)
-        parts += [f"Error: {self.error}"] * (self.error is not None)
-        parts += [f"[{len(self.images)} image(s)]"] * bool(self.images)
+        parts = [self.output] if self.output else []
+        if self.error is not None:
+            parts.append(f"Error: {self.error}")
+        if self.images:
+            parts.append(f"[{len(self.images)} image(s)]")
         return "\n".join(parts) or "(no output)"
 
 
 @dataclass(frozen=True)
 class Usage:
+    """What a turn or a whole run has used."""
+
     input_tokens: int = 0
     """Cached ones included."""
     cached_tokens: int = 0
@@ -125,11 +143,13 @@ class Timing:
     ended: float
 
 
-StopReason = Literal["answer", "max_steps", "budget", "stuck", "length", "approval"]
+StopReason = Literal["answer", "max_steps", "budget", "stuck", "length", "approval", "refused"]
 
 
 @dataclass(frozen=True)
 class Result:
+    """How a run stopped, and what it did."""
+
     output: Any
     """The answer: text, or a value of the agent's `output_type`. None if there is no answer."""
     calls: list[Call]
@@ -148,6 +168,8 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class UserMessage:
+    """A request, or a note that the runtime gives the model in the user's role."""
+
     text: str
     tools: tuple[ToolDefinition, ...] = ()
     """Tools that are on offer from here on."""
@@ -161,24 +183,30 @@ class UserMessage:
 
 @dataclass(frozen=True, eq=False)
 class AssistantMessage:
+    """One turn of the model."""
+
     text: str
     calls: tuple[ToolCall, ...] = ()
     tokens: tuple[str, list[int]] | None = field(default=None, repr=False)
-    """A vocabulary's id and the very tokens decoded, which keep the KV cache valid."""
+    """The tokenizer's id and the decoded tokens. Encoding the text again could miss the cache."""
     usage: Usage = Usage()
     timing: Timing | None = None
     thought: str = ""
     """The model's reasoning, which is no part of its answer."""
+    cut_off: bool = False
+    """A limit ended the turn before the model did."""
 
 
 @dataclass(frozen=True, eq=False)
 class ToolResultsMessage:
+    """The results of one turn's calls, and any tools that are offered after them."""
+
     calls: tuple[Call, ...]
     tools: tuple[ToolDefinition, ...] = ()
 
     @property
     def invite_a_call(self) -> bool:
-        """They bring new tools, or nothing to answer with."""
+        """Whether a call should come next: there are new tools, or every call failed."""
         return bool(self.tools) or all(call.error is not None for call in self.calls)
 
 
@@ -209,9 +237,13 @@ def without_tools(messages: Iterable[Message]) -> list[Message]:
 
 @dataclass(frozen=True)
 class Prompt:
+    """What a model reads for one turn."""
+
     instructions: str
     tools: tuple[ToolDefinition, ...]
     messages: tuple[Message, ...]
+    private: bool = False
+    """Its instructions depend on the caller, so they are cached only within its cache scope."""
 
     @property
     def all_tools(self) -> list[ToolDefinition]:

@@ -1,12 +1,15 @@
 """What a model call or a tool call can know about the run that it belongs to."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from agent_runtime.events import Emit, Event, Notice
-from agent_runtime.messages import Call
+from agent_runtime.messages import Call, Message, ToolResultsMessage, UserMessage
+
+if TYPE_CHECKING:
+    from agent_runtime.run.budget import BudgetTracker
 
 Priority = Literal["interactive", "batch"]
 Approver = Callable[[Call], bool | Awaitable[bool]]
@@ -31,6 +34,29 @@ class RunContext:
     priority: Priority = "interactive"
     emit: Emit = _ignore
     """Sends an event to the caller. Any thread may call it."""
+    approve: Approver | None = None
+    budget: "BudgetTracker | None" = None
+    """What the run has spent, and has left."""
+    parent: "RunContext | None" = None
+    """The run whose tool started this one."""
+    purpose: Literal["turn", "summary"] = "turn"
+    """What the model is being asked for."""
+    messages: Sequence[Message] = field(default=(), repr=False)
+    """The whole conversation so far."""
+    start: int = 0
+    """The position of the run's request in `messages`."""
+
+    @property
+    def request(self) -> str:
+        """What the user asked for in this run."""
+        asked = self.messages[self.start] if self.messages else None
+        return asked.text if isinstance(asked, UserMessage) else ""
+
+    @property
+    def calls(self) -> list[Call]:
+        """The run's calls so far, in the order written."""
+        results = (m for m in self.messages[self.start :] if isinstance(m, ToolResultsMessage))
+        return [call for message in results for call in message.calls]
 
     def notify(self, text: str) -> None:
         """Send the caller a `notice` event."""

@@ -3,12 +3,13 @@
 import asyncio
 import copy
 import json
+import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from agent_runtime.errors import ModelError
+from agent_runtime.errors import ContextOverflow, ModelError
 from agent_runtime.events import Text
 from agent_runtime.messages import (
     AssistantMessage,
@@ -31,7 +32,9 @@ ScriptedTurn = str | Sequence[tuple[str, dict[str, Any]]]
 class ScriptedModel:
     """Each turn is an answer, or a list of calls as `(name, arguments)`.
 
-    It counts four characters as a token, and writes summaries without using up a turn.
+    It keeps to a turn's rules. A call of a tool that is not on offer gets an error and does not
+    run, a reply past the token limit is cut off, and a turn that no model could write raises
+    `ModelError`. It counts four characters as a token, and a summary uses up no turn.
     """
 
     name, profile = "scripted", NEUTRAL
@@ -67,32 +70,51 @@ class ScriptedModel:
     async def generate(
         self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
+        if (size := self.count(prompt)) >= self.context_limit:
+            raise ContextOverflow(f"The prompt has {size:,} tokens, past {self.context_limit:,}.")
         if params.summarising:
             starts = " ".join(_text(message)[:200] for message in prompt.messages[:-1])
             reply = AssistantMessage(starts[: 4 * (params.max_tokens or 100)])
         else:
             self.prompts.append(prompt)
             reply = await self._play(params, listen)
-        size = self.count(prompt)
         usage = Usage(size, 0, _tokens(_text(reply)), size, 1)
-        return ModelResponse(reply, replace(usage, cost=self.price(usage)))
+        return ModelResponse(reply, replace(usage, cost=self.price(usage)), reply.cut_off)
 
     async def _play(self, params: GenerationParams, listen: Listener) -> AssistantMessage:
         if not self._turns:
             raise ModelError("The ScriptedModel has no turn left. Add one, or lower max_steps.")
         turn = self._turns.popleft()
+        if fault := _fault(turn, params):
+            raise ModelError(f"The ScriptedModel cannot play {turn!r:.80}: {fault}.")
+        room = 4 * (params.max_tokens or self.context_limit) - 1
         if isinstance(turn, str):
-            listen(Text(turn))
-            return AssistantMessage(turn)
-        if len(turn) > params.max_calls:
-            raise ModelError(
-                f"A turn has at most {params.max_calls} calls, and the script has {len(turn)}."
-            )
-        calls = tuple(ToolCall(name, arguments) for name, arguments in turn)
-        for call in calls:
-            listen(call)
+            listen(Text(turn[:room]))
+            return AssistantMessage(turn[:room], cut_off=len(turn) > room)
+        offered, calls = {tool.name for tool in params.tools}, list[ToolCall]()
+        for name, arguments in turn:
+            if (room := room - len(f"{name}({arguments})")) < 0:
+                break
+            error = None if name in offered else f"There is no tool named {name!r}."
+            calls.append(ToolCall(name, arguments, error))
+            listen(calls[-1])
             await asyncio.sleep(0)
-        return AssistantMessage("", calls)
+        return AssistantMessage("", tuple(calls), cut_off=room < 0)
+
+
+def _fault(turn: ScriptedTurn, params: GenerationParams) -> str | None:
+    if not isinstance(turn, str):
+        return (
+            None
+            if 1 <= len(turn) <= params.max_calls
+            else f"a turn has from 1 to at most {params.max_calls} calls"
+        )
+    if params.must_call:
+        return "this turn must make a call"
+    answer = params.answer
+    if answer and answer.kind == "regex" and not re.fullmatch(answer.source, turn):
+        return f"the answer must match {answer.source}"
+    return None
 
 
 def _text(message: Message) -> str:

@@ -12,7 +12,7 @@ import random
 import tempfile
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
@@ -107,12 +107,11 @@ def length(model: Model, talk: Conversation) -> int:
 def ask(agent: Agent, talk: Conversation, fact: Fact, side: str) -> tuple[str, int]:
     branch = Conversation()
     branch.messages, branch.state = list(talk.messages), copy.deepcopy(talk.state)
-    branch.view = talk.view
     with ExitStack() as stack:
         if side != "ours":
             stack.enter_context(patch.object(Recall, "for_request", return_value=[]))
         if side == "truncation":
-            branch.state.summary, branch.view = "", replace(talk.view, recap=None)
+            branch.state.summary = ""
         allow = None if side == "ours" else list[str]()
         result = agent.run(fact.question, conversation=branch, allow=allow)
     return str(result.output), result.usage.peak_prompt_tokens

@@ -115,7 +115,7 @@ def main() -> int:
     selector = ToolSelector(lambda _: 0, 1, 1, strict=False, embedder=None)
     cases, failures = [], 0
     for tool in tools:
-        listed = selector.listing(tool)
+        listed = selector.definition(tool)
         both = [example(tool.parameters, tool.parameters, full) for full in (False, True)]
         if listed is None or (fault := next(_faults(tool, both), None)):
             print(f"{tool.name}: {f'no valid example: {fault}' if listed else 'not listed'}")

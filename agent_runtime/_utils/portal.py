@@ -2,11 +2,13 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from agent_runtime.errors import AgentRuntimeError
 
@@ -20,6 +22,10 @@ class Portal:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._reset()
+        _portals.add(self)
+
+    def _reset(self) -> None:
         self._lock = threading.RLock()  # A finalizer may submit from inside another submit.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: threading.Thread | None = None
@@ -85,6 +91,19 @@ class Portal:
             loop, self._loop = self._loop, None
         if loop is not None:
             loop.call_soon_threadsafe(loop.stop)
+
+
+_portals = WeakSet[Portal]()
+
+
+def _reset_after_fork() -> None:
+    """A child process has none of its parent's threads, so each portal starts a new one."""
+    for portal in _portals:
+        portal._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

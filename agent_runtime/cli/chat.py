@@ -160,9 +160,9 @@ def _paths(text: str) -> list[str]:
 
 def _checked(paths: list[str]) -> list[str]:
     """Refuse a mistyped path now, before the user types the message that goes with it."""
-    from agent_runtime.run.request import checked_start
+    from agent_runtime.run.request import checked_request
 
-    checked_start("Any prompt.", attachments=paths)
+    checked_request("Any prompt.", attachments=paths)
     return list(paths)
 
 

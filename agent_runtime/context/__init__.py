@@ -1,1 +1,1 @@
-"""What a conversation holds, and the view of it that a prompt has room for."""
+"""Builds prompts within a budget: truncation, compaction and recall. Start with `builder.py`."""

@@ -1,20 +1,28 @@
 """What fills a prompt."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agent_runtime.context.budget import PromptBudget
-from agent_runtime.context.intake import taken_in
+from agent_runtime.context.intake import with_new_messages
 from agent_runtime.context.truncation import Truncator
-from agent_runtime.context.view import PromptEntry
-from agent_runtime.conversation.conversation import Conversation
-from agent_runtime.messages import AssistantMessage, Prompt, ToolResultsMessage, UserMessage
+from agent_runtime.context.view import PromptEntry, PromptView
+from agent_runtime.messages import (
+    AssistantMessage,
+    Message,
+    Prompt,
+    ToolResultsMessage,
+    UserMessage,
+)
 
 
-def breakdown(conversation: Conversation, ruler: PromptBudget) -> dict[str, int]:
+def breakdown(
+    view: PromptView, messages: Sequence[Message], budget: PromptBudget
+) -> dict[str, int]:
     """Tokens by kind. Each message counts for what it adds to those before it."""
-    view = taken_in(conversation, ruler, Truncator(""))
-    model, instructions = ruler.model, ruler.instructions
+    view = with_new_messages(view, messages, budget, Truncator(""))
+    model, instructions = budget.model, budget.prompt(view).instructions
     blank = (UserMessage("."),)
     size = model.count(Prompt(instructions, (), blank))
     parts = Counter({"instructions": size})
@@ -30,7 +38,7 @@ def breakdown(conversation: Conversation, ruler: PromptBudget) -> dict[str, int]
         grown = model.count(prompt)
         parts["summary" if entry is view.recap else _kind(entry)] += grown - size
         size = grown
-    return {**parts, "free": max(0, ruler.budget - size)}
+    return {**parts, "free": max(0, budget.tokens - size)}
 
 
 def _kind(entry: PromptEntry) -> str:

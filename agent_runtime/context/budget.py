@@ -1,65 +1,67 @@
-"""What bounds a run's prompts, and how they are counted."""
+"""How many tokens a prompt may have, and how its parts share them."""
 
 from dataclasses import dataclass
 
 from agent_runtime.context.view import PromptEntry, PromptView
-from agent_runtime.errors import ContextOverflow
-from agent_runtime.events import Emit, Notice
-from agent_runtime.messages import Prompt
-from agent_runtime.models.model import Model, max_prompt_tokens
-from agent_runtime.run.budget import BudgetTracker
-from agent_runtime.run_context import Priority
+from agent_runtime.messages import Prompt, shared_instructions
+from agent_runtime.models.model import Model
 
 
-@dataclass
+@dataclass(frozen=True)
+class PromptShares:
+    """The fraction of the budget that each part of a prompt may take."""
+
+    tools: float = 0.4
+    results: float = 0.45
+    """One step's results."""
+    results_with_images: float = 0.7
+    reserve: float = 0.15
+    """Kept for results and notes beside a long request."""
+    passages: float = 0.15
+    file_passages: float = 0.3
+    recall_page: float = 0.3
+    summary: float = 0.08
+    whole_attachments: float = 0.5
+    attachment_part: float = 0.75
+    """One piece of an attachment that is being summarised."""
+    attachment_summaries: float = 0.2
+    outline: float = 0.25
+    outline_with_passages: float = 0.04
+    after_compaction: float = 0.5
+    """Well under the budget, since each compaction makes the model read its prompt again."""
+    after_summary: float = 0.3
+    """Lower still once a summary must be written anyway, which puts off the next one."""
+    after_recall: float = 0.8
+
+
+SHARES = PromptShares()
+
+
+@dataclass(frozen=True)
 class PromptBudget:
-    """Measures views against a budget of tokens."""
+    """Turns views into prompts, and counts them with the model's tokenizer."""
 
     model: Model
     instructions: str
-    budget: int
+    tokens: int
+    private: bool = False
 
-    def share(self, part: float) -> int:
-        return int(self.budget * part)
+    def share(self, fraction: float) -> int:
+        return int(self.tokens * fraction)
 
     def prompt(self, view: PromptView) -> Prompt:
-        return Prompt(self.instructions, view.tools, view.messages)
+        parts = [self.instructions, *shared_instructions(view.tools)]
+        return Prompt("\n\n".join(filter(None, parts)), view.tools, view.messages, self.private)
 
     def count(self, view: PromptView) -> int:
         return self.model.count(self.prompt(view))
 
     def tokens_of(self, text: str) -> int:
-        return self.count(PromptView((PromptEntry.note(text),))) - self.count(
-            PromptView((PromptEntry.note("."),))
-        )
+        with_text, without = (PromptView((PromptEntry.note(one),)) for one in (text, "."))
+        return self.count(with_text) - self.count(without)
 
-
-@dataclass
-class Frame(PromptBudget):
-    """A run's ruler, with what it takes to pass the budget or have a summary written."""
-
-    meter: BudgetTracker
-    priority: Priority
-    emit: Emit
-    extended: bool = False
-
-    def check_cap(self, size: int) -> None:
-        if size > max_prompt_tokens(self.model):
-            raise ContextOverflow(
-                f"The request needs a prompt of {size:,} tokens, and this model takes at most "
-                f"{max_prompt_tokens(self.model):,}. Give long texts as attachments, or use a "
-                "model with a longer context."
-            )
-
-    def make_room(self, alone: int) -> None:
-        """A request that passes the budget with its fewest tools extends it for this run."""
-        if alone > self.budget and not self.extended:
-            needs = f"The request needs {alone:,} tokens, past the budget of {self.budget:,}."
-            self.emit(Notice(f"{needs} {self.wait(alone)}"))
-            self.budget = min(alone + self.budget // 2, max_prompt_tokens(self.model))
-            self.extended = True
-
-    def wait(self, tokens: int) -> str:
+    def wait_for(self, tokens: int) -> str:
+        """A sentence for the user on how long that many tokens take to read."""
         seconds = self.model.reading_seconds(tokens)
         if seconds is None:
             return "It will be slower."

@@ -20,8 +20,13 @@ from agent_runtime.messages import (
     encodable,
 )
 from agent_runtime.retrieval.embeddings import Embedder, EmbedderSource, Floats, load_embedder
-from agent_runtime.retrieval.proximity import ProximityMatch, ProximitySearch, around, sentence_at
-from agent_runtime.tools.search_text import clip
+from agent_runtime.retrieval.proximity import (
+    ProximityMatch,
+    ProximitySearch,
+    around,
+    clip,
+    sentence_at,
+)
 
 log = logging.getLogger("agent_runtime")
 
@@ -43,18 +48,22 @@ _EMBEDDED_AT_ONCE = 400
 
 @dataclass(frozen=True)
 class Source:
+    """One searchable text: a message, a call with its result, or an attachment."""
+
     name: str
     label: str
     text: str = field(repr=False)
     attached: bool = False
     tool: str = ""
     """The tool whose call begins the text."""
-    call: str = ""
-    """That call, if it stands whole before its result."""
+    result_start: int = 0
+    """Where the result begins, if the whole call stands before it."""
 
 
 @dataclass(frozen=True)
 class Passage:
+    """A span of one source, and how well it matches a query."""
+
     source: int
     start: int
     end: int
@@ -66,10 +75,12 @@ class Passage:
 
 
 class HistoryIndex:
+    """Searches a conversation by words, and by meaning when words are not enough."""
+
     def __init__(self) -> None:
         self.sources: list[Source] = []
         self._numbers: dict[str, int] = {}
-        self._haystack = ProximitySearch()
+        self._words = ProximitySearch()
         self._outdated: list[int] = []
         self._requests = defaultdict[str, list[int]](list)
         self._read = self._embedded = 0
@@ -90,7 +101,7 @@ class HistoryIndex:
                     self._add(source)
             self._read = max(self._read, count)
             if fresh := self.sources[known:]:
-                self._haystack.extend(source.text for source in fresh)
+                self._words.extend(source.text for source in fresh)
 
     def _add(self, source: Source) -> None:
         """A file that is attached again takes the place of its earlier text in searches."""
@@ -111,7 +122,7 @@ class HistoryIndex:
         """The best passages first, leaving out each time that `request` was made."""
         with self._lock:
             skip = [*self._requests[request], *self._outdated]
-            matches = self._haystack.search(query, _CANDIDATES, skip=skip)
+            matches = self._words.search(query, _CANDIDATES, skip=skip)
             if (sure := _convincing(matches)) or not self._load(embedder):
                 return [
                     replace(self._passage(m.text, m.at), score=m.share, sure=sure) for m in matches
@@ -122,10 +133,11 @@ class HistoryIndex:
         return self.sources[passage.source].text[passage.start : passage.end]
 
     def without_call(self, passage: Passage) -> str:
-        """Its text as a prompt would show it, where no call leads a result."""
+        """Its text as a prompt would show it, which is without the call before a result."""
         source = self.sources[passage.source]
-        result = source.text[len(source.call + _GAVE) : passage.end]
-        return result if result and passage.start < len(source.call) else self.text(passage)
+        return source.text[max(passage.start, source.result_start) : passage.end] or self.text(
+            passage
+        )
 
     def sentence(self, passage: Passage) -> str:
         at = passage.at
@@ -159,12 +171,13 @@ class HistoryIndex:
         assert self._embedder
         self._embed_more(self._embedder)
         wanted = self._embedder.queries([clip(query)])[0]
-        cosines = np.zeros(0) if self._vectors is None else self._vectors @ wanted
+        scale = self._embedder.similarity
+        cosines = np.zeros(0) if self._vectors is None else scale(self._vectors @ wanted)
         best = np.argsort(-cosines)[:_CANDIDATES]
         ranked = [replace(self._passages[n], score=float(cosines[n])) for n in best]
         if matches:  # A sentence that is embedded alone is not blurred by its neighbours.
             sentences = [self._passage(match.text, match.at, _SENTENCE) for match in matches]
-            cosines = self._embed(self._embedder, sentences) @ wanted
+            cosines = scale(self._embed(self._embedder, sentences) @ wanted)
             for match, cosine in zip(matches, cosines, strict=True):
                 score = float(cosine) + _WORDS_WEIGHT * match.share
                 ranked.append(replace(self._passage(match.text, match.at), score=score))
@@ -191,12 +204,12 @@ class HistoryIndex:
         return embedder.passages([encodable(self.text(passage)) for passage in passages])
 
 
-def headed(name: str, label: str, text: str) -> str:
-    return f"[{name}: {label}]\n{disarmed(text)}"
+def with_heading(name: str, label: str, text: str) -> str:
+    return f"[{name}: {label}]\n{escape_headings(text)}"
 
 
-def disarmed(text: str) -> str:
-    """So that no result or file can spell a heading, and pass for the user's words."""
+def escape_headings(text: str) -> str:
+    """Rewrite text that looks like a heading, so that no result or file passes for the user."""
     return _HEADING.sub(r"(\1)", text)
 
 
@@ -215,7 +228,7 @@ def _sources(message: Message, position: int) -> Iterator[Source]:
                 f"a result of {call.name}",
                 signature[:_CALL] + _GAVE + call.report,
                 tool=call.name,
-                call=signature if len(signature) <= _CALL else "",
+                result_start=len(signature + _GAVE) if len(signature) <= _CALL else 0,
             )
     elif isinstance(message, AssistantMessage):
         # Short calls are found with their results.

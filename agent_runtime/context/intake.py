@@ -1,47 +1,49 @@
 """Takes a conversation's new messages into its view."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_runtime.context import overview
-from agent_runtime.context.budget import PromptBudget
-from agent_runtime.context.media import readable, with_only
+from agent_runtime.context import attachments
+from agent_runtime.context.budget import SHARES, PromptBudget
 from agent_runtime.context.truncation import MIN_CHARACTERS, Truncator
 from agent_runtime.context.view import PromptEntry, PromptView
-from agent_runtime.conversation.conversation import Conversation
-from agent_runtime.messages import AssistantMessage, ToolResultsMessage, UserMessage, media_of
+from agent_runtime.messages import (
+    AssistantMessage,
+    Message,
+    ToolResultsMessage,
+    UserMessage,
+    media_of,
+)
 
-_RESULTS_SHARE = 0.45
-_WITH_IMAGES_SHARE = 0.7
-_RECAP = "Summary of our conversation so far:\n"
+# Chat templates need a request and a reply before any results.
 _LEAD = (PromptEntry.note("."), PromptEntry(AssistantMessage("."), AssistantMessage(".")))
 
 
-def recap_of(summary: str) -> PromptEntry | None:
-    return PromptEntry.note(_RECAP + summary) if summary else None
-
-
-def taken_in(conversation: Conversation, ruler: PromptBudget, clipper: Truncator) -> PromptView:
-    view, state, messages = conversation.view, conversation.state, conversation.messages
-    positions = list(range(max(view.taken, state.folded), len(messages)))
-    if view.taken < state.folded:  # It has just been read from the store.
-        positions[:0] = [state.kept] * (state.kept < state.folded)
-        view = replace(view, recap=recap_of(state.summary), partial=True)
-    fresh = [
-        readable(PromptEntry(messages[n], messages[n], n), ruler.model.takes) for n in positions
-    ]
-    fitted = [
-        _fitted(e, ruler, clipper) if isinstance(e.shown, ToolResultsMessage) else e for e in fresh
-    ]
-    partial, entries = view.partial or fitted != fresh, list(view.entries)
-    current = state.progress and state.progress.request
-    for entry in fitted:  # An earlier request's note was lost with the process that made it.
-        if (
-            isinstance(entry.shown, UserMessage)
-            and entry.shown.documents
-            and entry.position != current
-        ):
-            text = overview.whole(ruler, entry.shown.documents)
-            names = ", ".join(document.name for document in entry.shown.documents)[:200]
+def with_new_messages(
+    view: PromptView,
+    messages: Sequence[Message],
+    budget: PromptBudget,
+    truncator: Truncator,
+    request: int | None = None,
+) -> PromptView:
+    """Append the messages that `view` lacks. `request` is the position of the current one."""
+    summary = view.summary
+    positions = list(range(max(view.taken, summary.folded), len(messages)))
+    if view.taken < summary.folded:  # A new view of a conversation that was compacted before.
+        if summary.kept < summary.folded:
+            positions.insert(0, summary.kept)
+        view = replace(view, recap=summary.entry(), partial=True)
+    partial, entries = view.partial, list(view.entries)
+    for position in positions:
+        message = messages[position]
+        entry = PromptEntry(message, message, position).readable(budget.model.takes)
+        if isinstance(message, ToolResultsMessage):
+            whole, entry = entry, _fitted(entry, budget, truncator)
+            partial |= entry is not whole
+        elif isinstance(message, UserMessage) and message.documents and position != request:
+            # Notes are not stored, so an earlier request's attachments are written out again.
+            text = attachments.whole(budget, message.documents)
+            names = ", ".join(document.name for document in message.documents)[:200]
             entries.append(
                 PromptEntry.note(text or f"Attached, too long to show: {names}", lasting=True)
             )
@@ -50,21 +52,21 @@ def taken_in(conversation: Conversation, ruler: PromptBudget, clipper: Truncator
     return replace(view, entries=tuple(entries), taken=len(messages), partial=partial)
 
 
-def _fitted(entry: PromptEntry, ruler: PromptBudget, clipper: Truncator) -> PromptEntry:
-    """One step's results share a part of the budget."""
+def _fitted(entry: PromptEntry, budget: PromptBudget, truncator: Truncator) -> PromptEntry:
+    """Shorten one step's results to their share of the budget."""
 
     def count(entries: tuple[PromptEntry, ...]) -> int:
-        return ruler.count(PromptView((*_LEAD, *entries)))
+        return budget.count(PromptView((*_LEAD, *entries)))
 
     assert isinstance(entry.whole, ToolResultsMessage)
     images = media_of(entry.whole)
-    room = ruler.share(_WITH_IMAGES_SHARE if images else _RESULTS_SHARE)
+    room = budget.share(SHARES.results_with_images if images else SHARES.results)
     plain = sum(len(call.report.encode(errors="replace")) + 100 for call in entry.whole.calls)
     if not images and plain <= room:  # A token is at least a byte, so there is no need to count.
         return entry
     room += count(())
     shown = entry
-    while images and count((clipper.under(shown, MIN_CHARACTERS),)) > room:
+    while images and count((truncator.under(shown, MIN_CHARACTERS),)) > room:
         images = images[: len(images) * 2 // 3]
-        shown = with_only(entry, images)
-    return clipper.to_fit([shown], room, count)[0]
+        shown = entry.with_media(images)
+    return truncator.to_fit([shown], room, count)[0]

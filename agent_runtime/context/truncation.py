@@ -20,14 +20,14 @@ _NOTICE = 40
 
 
 def source_name(position: int | None, call: int | None = None) -> str:
-    """How the `recall` tool knows a message, or one of its calls."""
+    """The name of a message, or of one of its calls, for the `recall` tool: "m3" or "m3.1"."""
     if position is None:
         return ""
     return f"m{position + 1}" + ("" if call is None else f".{call + 1}")
 
 
 class Truncator:
-    """A text that is cut keeps its start, its end, and the passages that bear on `request`."""
+    """Shortens texts. Each keeps its start, its end, and the passages that match `request`."""
 
     def __init__(self, request: str) -> None:
         self._request = request

@@ -1,17 +1,28 @@
-"""A conversation: every message whole, and the shorter view that the model reads."""
+"""A conversation: every message whole, and how far its unfinished run has come."""
 
 import threading
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from agent_runtime.context.history import HistoryIndex
-from agent_runtime.context.view import PromptView
 from agent_runtime.errors import ConversationBusy
-from agent_runtime.messages import Call, Message, ToolResultsMessage, UserMessage
-from agent_runtime.run.budget import RunUsage
+from agent_runtime.messages import (
+    AssistantMessage,
+    Call,
+    Message,
+    ToolResultsMessage,
+    Usage,
+)
 from agent_runtime.run_context import Priority
+
+
+@dataclass
+class RunUsage:
+    """What a run has spent so far."""
+
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
 
 
 @dataclass
@@ -25,13 +36,13 @@ class RunState:
     has_context: bool = False
     step: int = 0
     spent: RunUsage = field(default_factory=RunUsage)
-    waiting: list[str] = field(default_factory=list)
     struggling: bool = False
+    cache_scope: str | None = None
 
 
 @dataclass
 class ConversationState:
-    """All besides its messages that a stored conversation keeps."""
+    """What a conversation stores besides its messages."""
 
     summary: str = ""
     folded: int = 0
@@ -45,15 +56,12 @@ class ConversationState:
 class Conversation:
     """Runs that are given the same `Conversation` continue it, one at a time."""
 
-    view: PromptView
-    context: object
-    """The caller's object for the run in progress, which is never stored."""
     _saved: int
 
     def __init__(self) -> None:
         self.id = self.session = uuid.uuid4().hex
         self.on_delete: list[Callable[[str], object]] = []
-        """Each is given the session, to release what it kept for that."""
+        """Called with the session when the conversation is deleted, to release its sandbox."""
         self._busy = threading.Lock()
         self._begin([], ConversationState())
 
@@ -69,17 +77,13 @@ class Conversation:
     @property
     def pending(self) -> list[Call]:
         """The calls that wait for approval."""
-        progress, last = self.state.progress, self.messages[-1:]
-        calls = last[0].calls if progress and isinstance(last[0], ToolResultsMessage) else ()
-        return [call for call in calls if progress and call.id in progress.waiting]
+        return [call for call in self.last_calls if call.status == "waiting" and self.unfinished]
 
     @property
-    def request(self) -> UserMessage:
-        """Of the run in progress."""
-        assert self.state.progress
-        request = self.messages[self.state.progress.request]
-        assert isinstance(request, UserMessage)
-        return request
+    def last_calls(self) -> tuple[Call, ...]:
+        """The calls of the last turn, if nothing has followed them."""
+        last = self.messages[-1] if self.messages else None
+        return last.calls if isinstance(last, ToolResultsMessage) else ()
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
@@ -89,24 +93,26 @@ class Conversation:
         self.messages[position:] = messages
         self._saved = min(self._saved, position)
 
-    @asynccontextmanager
-    async def tentatively(self) -> AsyncIterator[None]:
-        """A request added here that gets no turn is forgotten, so a retry repeats nothing."""
-        position, attached = len(self.messages), dict(self.state.attached)
-        try:
-            yield
-        finally:
-            if len(self.messages) == position + 1:
-                self.rewrite(position)
-                self.state.progress, self.state.attached, self.context = None, attached, None
-                self.view, self.memory = self.view.before(position), HistoryIndex()
-                await self.save()
+    def set_turn(self, position: int, reply: AssistantMessage, calls: Sequence[Call]) -> None:
+        """Put the turn in progress at `position`, with its calls as they now stand."""
+        self.rewrite(position, reply)
+        if calls:
+            self.add(ToolResultsMessage(tuple(calls)))
+
+    def update_call(self, call: Call) -> bool:
+        """Replace the last turn's call of that id. Returns whether there is one."""
+        calls = self.last_calls
+        if found := any(known.id == call.id for known in calls):
+            updated = tuple(call if known.id == call.id else known for known in calls)
+            self.rewrite(len(self.messages) - 1, ToolResultsMessage(updated))
+        return found
 
     async def save(self) -> None:
         """Write what has changed, all or nothing, if the conversation is a stored one."""
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Reserve the conversation for one run."""
         if not self._busy.acquire(blocking=False):
             raise ConversationBusy
         try:
@@ -117,7 +123,5 @@ class Conversation:
     def _begin(self, messages: list[Message], state: ConversationState) -> None:
         self.messages = messages
         """Everything said, called and returned, never cut."""
-        self.state, self.memory = state, HistoryIndex()
-        self.view = PromptView()
-        self.context = None
+        self.state = state
         self._saved = len(messages)

@@ -1,17 +1,18 @@
 """The SQLite file that holds conversations."""
 
+import json
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from agent_runtime.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = 0x41475254
 _BUSY_SECONDS = 30
 _SCHEMA = f"""
@@ -31,6 +32,8 @@ COMMIT;
 
 
 class Database:
+    """Opens the file, brings it to the current format, and hands out transactions."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.locks = path, path.with_name(f"{path.name}.locks")
         self._writing, self._reading = threading.Lock(), threading.Lock()
@@ -82,7 +85,7 @@ class Database:
             self._writer.executescript(_SCHEMA)
         elif ask("PRAGMA application_id") != _APPLICATION:
             raise StoreError(f"{self.path} is another program's database. Name another file.")
-        elif (found := ask("PRAGMA user_version")) != FORMAT:
+        elif (found := ask("PRAGMA user_version")) not in (1, FORMAT):
             raise StoreError(
                 f"{self.path} has format {found}, and this release reads format {FORMAT}. "
                 "Upgrade agent-runtime."
@@ -91,3 +94,27 @@ class Database:
         self._writer.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
         )
+        if ask("PRAGMA user_version") == 1:
+            with self.transaction(write=True) as db:
+                _migrate_from_1(db)
+
+
+def _migrate_from_1(db: sqlite3.Connection) -> None:
+    """Give each failed call a status. Format 1 listed the waiting ones in the run's state."""
+    waiting: set[str] = set()
+    for (state,) in db.execute("SELECT state FROM conversations"):
+        with suppress(ValueError, TypeError, KeyError):  # A damaged one is reported when opened.
+            waiting.update(json.loads(state)["progress"]["waiting"])
+    starts = {"Interrupted,": "interrupted", "Not run:": "refused", "Timed out after": "timed_out"}
+    query = """SELECT rowid FROM parts WHERE instr(record, '"error": "')"""
+    for row in db.execute(query).fetchall():
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            call = json.loads(
+                db.execute("SELECT record FROM parts WHERE rowid = ?", row).fetchone()[0]
+            )
+            status = next(
+                (s for start, s in starts.items() if call["error"].startswith(start)), "error"
+            )
+            call["status"] = "waiting" if call["id"] in waiting else status
+            db.execute("UPDATE parts SET record = ? WHERE rowid = ?", (json.dumps(call), *row))
+    db.execute(f"PRAGMA user_version = {FORMAT}")

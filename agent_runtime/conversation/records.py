@@ -30,6 +30,7 @@ def of_message(message: Message) -> Record:
             "role": "assistant",
             "text": message.text,
             "calls": [{"name": call.name, "arguments": call.arguments} for call in message.calls],
+            "thought": message.thought,
             "usage": asdict(message.usage),
             "timing": message.timing and asdict(message.timing),
         }
@@ -57,6 +58,7 @@ def to_message(parts: list[Record]) -> Message:
             tuple(ToolCall(**call) for call in record["calls"]),
             usage=Usage(**record["usage"]),
             timing=record["timing"] and Timing(**record["timing"]),
+            thought=record.get("thought", ""),
         )
     return UserMessage(
         record["text"],

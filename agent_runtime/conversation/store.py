@@ -1,6 +1,7 @@
 """Conversations on disk."""
 
 import json
+import os
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +23,22 @@ _databases = WeakValueDictionary[Path, Database]()
 _open = WeakValueDictionary[tuple[Path, str], StoredConversation]()
 
 
+def _forget_after_fork() -> None:
+    """A child process must not use its parent's SQLite connections or locks."""
+    global _opening
+    _opening = threading.RLock()
+    _databases.clear()
+    _open.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)
+
+
 @dataclass(frozen=True)
 class ConversationInfo:
+    """One line of `Conversations.list`."""
+
     id: str
     title: str
     """The start of its first request."""

@@ -26,7 +26,7 @@ _STATE = TypeAdapter(ConversationState)
 
 
 class StoredConversation(Conversation):
-    """A process has one object for each, so that its prompt, and the KV cache, stay valid."""
+    """A conversation that saves itself. A process has one object for each, shared by its runs."""
 
     def __init__(self, database: Database, id: str) -> None:
         super().__init__()

@@ -16,8 +16,9 @@ from agent_runtime.errors import ConfigError
 from agent_runtime.evals.bfcl.data import load_cases, to_tool
 from agent_runtime.evals.reading import read_json, read_json_lines
 from agent_runtime.retrieval.embeddings import EmbedderSource, load_embedder
+from agent_runtime.retrieval.proximity import clip
 from agent_runtime.tools.index import ToolIndex
-from agent_runtime.tools.search_text import clip, summary
+from agent_runtime.tools.search_text import summary
 from agent_runtime.tools.tool import Tool
 
 CUTOFFS = (5, 8, 20)

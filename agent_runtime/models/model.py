@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from agent_runtime.events import Prefill, Text
+from agent_runtime.events import Prefill, Text, Thought
 from agent_runtime.messages import (
     AssistantMessage,
     Modality,
@@ -53,7 +53,7 @@ class ModelResponse:
     """The model said only that no tool fits. The loop then asks again without tools."""
 
 
-Listener = Callable[[Prefill | Text | ToolCall], None]
+Listener = Callable[[Prefill | Text | Thought | ToolCall], None]
 
 
 @runtime_checkable

@@ -36,7 +36,7 @@ class ModelProfile:
     """Recalled passages end with their best sentence again, for a model that overlooks it."""
 
     # Decoding
-    max_turn_tokens: int = 8192
+    max_turn_tokens: int = 16384
     """The most that one turn may write, thoughts included."""
     call_bias: float = 0.0
     """Added to the logit of starting a turn with a call."""
@@ -105,6 +105,7 @@ SMOLLM2 = ModelProfile(
     # Otherwise it describes the request for a summary, or starts from the end.
     summary_opening="The user first said",
     repeat_best_passage=True,
+    max_turn_tokens=4096,
     # It calls even where no tool fits. Larger penalties make it refuse casual requests.
     call_bias=-2.8,
     described_call_bias=-3.7,

@@ -12,7 +12,7 @@ from typing import Self
 
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, Overloaded
-from agent_runtime.events import Prefill, Text
+from agent_runtime.events import Prefill, Text, Thought
 from agent_runtime.messages import (
     Modality,
     Prompt,
@@ -141,7 +141,7 @@ class Router:
         requests = [m for m in prompt.messages if isinstance(m, UserMessage) and not m.from_runtime]
         started, failures = False, list[ModelError]()
 
-        def watch(update: Prefill | Text | ToolCall) -> None:
+        def watch(update: Prefill | Text | Thought | ToolCall) -> None:
             nonlocal started
             started |= not isinstance(update, Prefill)
             listen(update)

@@ -30,6 +30,18 @@ EmbedderSource: TypeAlias = "str | os.PathLike[str] | SentenceTransformer | None
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 _SMALL_MODEL = 50_000_000
 _CHUNK = 256  # Texts between two saves, so that an interrupted first start keeps its work.
+_RELATED = 0.6
+"""The similarity of a question and its answer. That of unrelated texts is 0."""
+_ANCHORS = {
+    "When does my train leave?": "The train to Leeds departs at 9:40 from platform two.",
+    "What is the dog called?": "We named our new puppy Biscuit.",
+    "How much was the invoice?": "The invoice came to 412 euros, with tax.",
+    "Why did the build fail?": "The build stopped because a library was missing.",
+    "Which foods can she not eat?": "Maria is allergic to peanuts and shellfish.",
+    "Who wrote the report?": "The annual report was drafted by the finance team.",
+    "How do I reset the router?": "Hold the button on the router for ten seconds to reset it.",
+    "Where is the spare key?": "A second key is kept under the blue flower pot.",
+}
 
 
 class Embedder:
@@ -47,6 +59,19 @@ class Embedder:
     def passages(self, texts: Sequence[str]) -> Floats:
         """A row for each text, with nothing written to disk."""
         return self._encode(lambda: self._quick.encode_document, texts)
+
+    def similarity(self, cosines: Floats) -> Floats:
+        """Cosines on a scale that is the same for every model, so one cut-off suits them all."""
+        unrelated, related = self._anchors
+        return (cosines - unrelated) * (_RELATED / max(related - unrelated, 1e-3))
+
+    @cached_property
+    def _anchors(self) -> tuple[float, float]:
+        """This model's mean cosines for a question with another's answer, and with its own."""
+        cosines = self.queries(list(_ANCHORS)) @ self.passages(list(_ANCHORS.values())).T
+        return float(cosines[~np.eye(len(cosines), dtype=bool)].mean()), float(
+            cosines.trace()
+        ) / len(cosines)
 
     @cached_property
     def _quick(self) -> SentenceTransformer:

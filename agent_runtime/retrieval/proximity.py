@@ -16,9 +16,10 @@ from os.path import commonprefix
 import numpy as np
 from numpy.typing import NDArray
 
+from agent_runtime.messages import encodable
 from agent_runtime.retrieval.bm25 import CJK, STOP, stems
-from agent_runtime.tools.search_text import clip
 
+MAX_QUERY = 2000
 _REACH = 400
 """Words this many characters apart have nothing to do with each other."""
 _BLOCK = 1 << 18
@@ -37,6 +38,8 @@ Places = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class ProximityMatch:
+    """A place in one of the texts where the query's words stand close together."""
+
     text: int
     at: int
     share: float
@@ -46,6 +49,8 @@ class ProximityMatch:
 
 
 class ProximitySearch:
+    """Searches a growing list of texts for places that hold many of a query's words."""
+
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self._blocks: list[tuple[int, str]] = [(0, "")]
         """The texts in lower case, end to end, each block with its offset."""
@@ -184,3 +189,10 @@ def _scan(text: str, word: str, at: int) -> Iterator[int]:
         if not bounded or ((whole := _WHOLE.match(text, at)) and _stem(whole[0]) == stem):
             yield at
         at += 1
+
+
+def clip(request: str) -> str:
+    """Both ends of a long request: the question comes before or after whatever was pasted."""
+    if len(request) > MAX_QUERY:
+        request = f"{request[: MAX_QUERY // 2]}\n{request[-MAX_QUERY // 2 :]}"
+    return encodable(request)

@@ -1,19 +1,21 @@
 """Limits on what a run may spend."""
 
+import asyncio
 import math
 import time
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
+from agent_runtime.conversation.conversation import RunUsage
 from agent_runtime.errors import ConfigError
-from agent_runtime.messages import Prompt, Usage
-from agent_runtime.models.model import GenerationParams, Listener, Model, ModelResponse
-from agent_runtime.run import tracing
-from agent_runtime.run_context import RunContext
+from agent_runtime.messages import Usage
+from agent_runtime.models.model import Model
 
 
 @dataclass(frozen=True)
 class Budget:
-    """For each run. `tokens` counts input, cached or not, and output."""
+    """The most that each run may spend. `tokens` counts input, cached or not, and output."""
 
     tokens: int | None = None
     cost: float | None = None
@@ -24,59 +26,72 @@ class Budget:
             if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
                 raise ConfigError(f"A budget's {name} must be a number, 0 or more, not {limit!r}.")
 
-
-@dataclass
-class RunUsage:
-    usage: Usage = field(default_factory=Usage)
-    seconds: float = 0.0
+    def check(self, model: Model) -> None:
+        """Refuse a limit that could never be reached on `model`."""
+        if self.cost is not None and not model.price(Usage(10**7, output_tokens=10**7)):
+            raise ConfigError(
+                f"Budget(cost=) needs prices, and {model.name} has none. Load it with "
+                "load_model(name, prices=Prices(input, output)), or limit tokens instead."
+            )
 
 
 class BudgetExceeded(Exception):
-    """The next model call would pass the budget. The loop turns this into a result."""
+    """The run has used up its budget. The loop turns this into a result."""
 
 
 class BudgetTracker:
-    """Every model call of a run goes through it, those for summaries too."""
+    """Counts what a run has spent, and works out what it has left."""
 
-    def __init__(self, model: Model, budget: Budget, spent: RunUsage, run: RunContext) -> None:
-        self._run = run
-        self.model, self._budget, self.spent = model, budget, spent
+    def __init__(self, budget: Budget, model: Model, spent: RunUsage) -> None:
+        self._budget, self._model, self._spent = budget, model, spent
         self._since = time.monotonic() - spent.seconds
-        self.ran_out = False
-        """The budget ended the last turn."""
 
-    async def generate(
-        self, prompt: Prompt, size: int, params: GenerationParams, listen: Listener
-    ) -> ModelResponse:
-        """`size` is the prompt's count of tokens."""
-        room = self._room(size)
-        limited = room < (params.max_tokens or self.model.context_limit)
-        if limited:
-            params = replace(params, max_tokens=int(room))
-        with tracing.chat(self.model.name, prompt) as ended:
-            turn = await self.model.generate(prompt, params, listen, self._run)
-            ended(turn.reply, turn.usage, turn.cut_off)
-        self.spent.usage += turn.usage
-        self.ran_out = limited and turn.cut_off
-        return turn
+    @property
+    def usage(self) -> Usage:
+        return self._spent.usage
 
-    def tick(self) -> None:
-        self.spent.seconds = time.monotonic() - self._since
+    @property
+    def expired(self) -> bool:
+        return self._seconds_left() <= 0
 
-    def _room(self, size: int) -> float:
+    def add(self, usage: Usage) -> None:
+        self._spent.usage += usage
+        self._spent.seconds = time.monotonic() - self._since
+
+    def tokens_left(self, prompt_tokens: int) -> float:
         """How many tokens the model may write. The prompt is priced as if none were cached."""
-        self.tick()
-        budget, used = self._budget, self.spent.usage
-        if budget.seconds is not None and self.spent.seconds >= budget.seconds:
-            raise BudgetExceeded(f"The run has had its {budget.seconds:g} s.")
+        budget, used = self._budget, self.usage
+        if self.expired:
+            raise self._out_of_time()
         room = math.inf
         if budget.tokens is not None:
-            room = budget.tokens - used.input_tokens - used.output_tokens - size
+            room = budget.tokens - used.input_tokens - used.output_tokens - prompt_tokens
         if budget.cost is not None:
-            reading = self.model.price(Usage(size))
-            each = (self.model.price(Usage(size, output_tokens=1000)) - reading) / 1000
+            reading = self._model.price(Usage(prompt_tokens))
+            each = (self._model.price(Usage(prompt_tokens, output_tokens=1000)) - reading) / 1000
             left = budget.cost - used.cost - reading
             room = min(room, left / each if each else math.inf if left >= 0 else 0)
         if room < 1:
-            raise BudgetExceeded(f"A prompt of {size:,} tokens would pass the run's budget.")
+            raise BudgetExceeded(
+                f"A prompt of {prompt_tokens:,} tokens would pass the run's budget."
+            )
         return room
+
+    @asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        """Cancels the block when the run's time is up, and raises `BudgetExceeded`."""
+        limit = asyncio.timeout(None if (left := self._seconds_left()) == math.inf else left)
+        try:
+            async with limit:
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise self._out_of_time() from None
+
+    def _seconds_left(self) -> float:
+        seconds = self._budget.seconds
+        return math.inf if seconds is None else seconds - (time.monotonic() - self._since)
+
+    def _out_of_time(self) -> BudgetExceeded:
+        return BudgetExceeded(f"The run has had its {self._budget.seconds:g} s.")

@@ -1,138 +1,174 @@
-"""The loop: fit the context, generate, run the calls, append their results, pick tools."""
+"""The agent loop: build a prompt, generate a turn, run its calls, and repeat until an answer."""
 
-import json
-import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from agent_runtime.context.budget import PromptBudget
 from agent_runtime.context.builder import PromptBuilder
-from agent_runtime.conversation.conversation import Conversation, RunState
-from agent_runtime.errors import ConfigError, ContextOverflow, ModelError
-from agent_runtime.events import Emit, Notice, Prefill, Text
+from agent_runtime.context.recall import RECALL, Recall
+from agent_runtime.context.summary import Summariser
+from agent_runtime.conversation.conversation import Conversation
+from agent_runtime.errors import ConfigError, ContextOverflow, ModelError, Refusal
 from agent_runtime.messages import (
     AssistantMessage,
     Call,
     Prompt,
     Result,
     StopReason,
-    Timing,
     ToolCall,
-    ToolResultsMessage,
+    Usage,
     UserMessage,
     without_tools,
 )
-from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
-from agent_runtime.run.budget import BudgetExceeded, BudgetTracker
+from agent_runtime.models.model import GenerationParams, Model
+from agent_runtime.retrieval.embeddings import EmbedderSource
+from agent_runtime.run.approval import ApprovalHook
+from agent_runtime.run.budget import Budget, BudgetExceeded, BudgetTracker
 from agent_runtime.run.executor import ToolExecutor
+from agent_runtime.run.generation import Generation, OnCall, TurnGenerator
+from agent_runtime.run.guards.repeats import RepeatDetector
+from agent_runtime.run.guards.replies import ReplyGuard
+from agent_runtime.run.hooks import Hook, HookChain
 from agent_runtime.run.output import OutputSpec
-from agent_runtime.run.recording import RecordingExecutor
-from agent_runtime.run_context import Approver
+from agent_runtime.run.saving import SavingHook
+from agent_runtime.run.sessions import Session
+from agent_runtime.run.tracing import TracingHook
+from agent_runtime.run_context import RunContext
+from agent_runtime.tools.tool import Tool
 from agent_runtime.tools.toolset import RunToolset
 
-_REPEATED = (
-    "You have made these calls before, with the same results. "
-    "Do something else, or answer my question now in plain words."
-)
 _CUT_OFF = (
-    "The model ran out of context, or only repeated itself. "
+    "The turn reached its limit of tokens, or only repeated itself. "
     "A call that it had not finished did not run."
 )
 _STUCK_AFTER = 3
 _OVERFLOW_RETRIES = 3
 
 
-@dataclass
-class Run:
-    """One sitting of a run. What must outlast the sitting is in `progress`."""
+@dataclass(frozen=True)
+class LoopSettings:
+    """The options of an `Agent` that the loop follows."""
 
-    conversation: Conversation
-    progress: RunState
-    meter: BudgetTracker
-    window: PromptBuilder
-    offer: RunToolset
-    params: GenerationParams
     output: OutputSpec
-    approve: Approver | None
+    must_call_first: bool
     max_steps: int
-    emit: Emit
-    _known: set[int] = field(default_factory=set)
-    _repeats: Counter[int] = field(default_factory=Counter)
+    max_parallel_calls: int
+    budget: Budget
+    hooks: tuple[Hook, ...]
+    embedder: EmbedderSource
 
-    async def go(self, decisions: Mapping[str, bool]) -> Result:
-        """Go on from where the conversation stands, with `decisions` on its pending calls."""
-        try:
-            if decisions:
-                await self._decide(decisions)
-            return self._result("approval") if self.progress.waiting else await self._loop()
-        except BudgetExceeded as reason:
-            self.emit(Notice(str(reason)))
-            return self._result("budget")
-        except ModelError as error:
-            error.calls = self._calls()
-            raise
-        finally:
-            self.meter.tick()
-            await self.conversation.save()
 
-    async def _loop(self) -> Result:
-        while self.progress.step < self.max_steps:
-            await self.conversation.save()
+class AgentLoop:
+    """Runs the conversation's current request until it finishes or pauses.
+
+    It owns the run. The parts that it calls know nothing of one another, and whatever must
+    outlast a pause is in `conversation.state.progress`.
+    """
+
+    def __init__(
+        self,
+        settings: LoopSettings,
+        conversation: Conversation,
+        session: Session,
+        toolset: RunToolset,
+        prompt_budget: PromptBudget,
+        run: RunContext,
+    ) -> None:
+        assert conversation.state.progress
+        self._settings, self._conversation, self._session = settings, conversation, session
+        self._state, self._toolset = conversation.state.progress, toolset
+        self._model: Model = prompt_budget.model
+        self._budget = BudgetTracker(settings.budget, self._model, self._state.spent)
+        self._run = replace(
+            run, budget=self._budget, messages=conversation.messages, start=self._state.request
+        )
+        self._repeats, self._saving = RepeatDetector(), SavingHook(conversation)
+        self._tracing = TracingHook(self._model.name, conversation.id)
+        self._params = GenerationParams()
+        self._hooks = HookChain(
+            [
+                ReplyGuard(self._offered, settings.output.accepts),
+                *settings.hooks,
+                ApprovalHook(toolset.get),
+                self._tracing,
+                self._saving,
+            ]
+        )
+        self._generator = TurnGenerator(self._model, self._run, self._budget, self._hooks)
+        recall = Recall(session.history, self._run, settings.embedder, prompt_budget)
+        if toolset.has_tools or self._model.profile.recall_alone:
+            toolset.add_builtin(RECALL, recall.tool())
+        summariser = Summariser(self._generator.summarise, self._run)
+        self._builder = PromptBuilder(self._run, prompt_budget, toolset, recall, summariser)
+
+    async def run(self, remarks: list[str], decisions: Mapping[str, bool]) -> Result:
+        """`remarks` go before the request, and `decisions` settle calls that await approval."""
+        with self._hooks.around(self._run, None):
+            try:
+                result = await self._until_stopped(remarks, decisions)
+            except BudgetExceeded as reason:
+                self._run.notify(str(reason))
+                result = self._stop("budget")
+            except Refusal as reason:
+                self._run.notify(str(reason))
+                result = self._stop("refused")
+            except ModelError as error:
+                error.calls = self._run.calls
+                raise
+            finally:
+                self._budget.add(Usage())  # Brings the stored time up to date.
+                await self._conversation.save()
+            return await self._hooks.apply("after_run", self._run, result)
+
+    async def _until_stopped(self, remarks: list[str], decisions: Mapping[str, bool]) -> Result:
+        if decisions:
+            await self._settle(decisions)
+        if self._conversation.pending:
+            return self._stop("approval")
+        async with self._budget.deadline():
+            self._toolset.limit(await self._builder.room_for_tools())
+            tools = await self._toolset.for_request(self._run.request)
+            self._session.view = await self._builder.begin(self._session.view, tools, remarks)
+        while self._state.step < self._settings.max_steps:
             turn, calls = await self._step()
             if calls:
-                self.window.show(await self.offer.after_step(turn.reply.text, calls))
-            if self.progress.waiting:
-                return self._result("approval")
-            if turn.cut_off:
-                self.emit(Notice("The budget ran out." if self.meter.ran_out else _CUT_OFF))
-                return self._result("budget" if self.meter.ran_out else "length")
-            if not calls:
-                try:
-                    return self._result("answer", self.output.read(turn.reply.text))
-                except ValueError as error:
-                    self._correct(f"That answer is not valid: {error}\nAnswer again.")
-            elif (times := self._times_seen(calls)) >= _STUCK_AFTER:
-                return self._result("stuck")
-            elif times > 1:
-                self._correct(_REPEATED)
-        return self._result("max_steps")
+                found = await self._toolset.after_step(turn.reply.text, calls)
+                self._session.view = self._session.view.offering(found)
+            if self._conversation.pending:
+                return self._stop("approval")
+            if turn.reply.cut_off:
+                self._run.notify("The budget ran out." if turn.out_of_budget else _CUT_OFF)
+                return self._stop("budget" if turn.out_of_budget else "length")
+            result = self._after_calls(turn, calls) if calls else await self._answer(turn)
+            if result:
+                return result
+        return self._stop("max_steps")
 
-    async def _step(self) -> tuple[ModelResponse, list[Call]]:
+    async def _step(self) -> tuple[Generation, list[Call]]:
         """One model turn. Its calls start while it is being written."""
-        position, step = len(self.conversation.messages), self.progress.step + 1
-        started = time.time()
-        first_output: float | None = None
-        turn: ModelResponse | None = None
+        conversation, step = self._conversation, self._state.step + 1
+        position = len(conversation.messages)
+        reply: AssistantMessage | None = None
 
-        def record() -> None:
-            """However the turn ends, calls that started stay on record, so none is run again."""
-            calls = executor.calls
-            so_far = AssistantMessage(
-                "", tuple(ToolCall(call.name, call.arguments) for call in calls)
-            )
-            results = [ToolResultsMessage(tuple(calls))] if calls else []
-            self.conversation.rewrite(position, turn.reply if turn else so_far, *results)
-            self.progress.step, self.progress.waiting = step, list(executor.waiting)
+        def record(_: object = None) -> None:
+            """However the turn ends, its started calls stay on record, so none is run again."""
+            written = tuple(ToolCall(call.name, call.arguments) for call in executor.calls)
+            conversation.set_turn(position, reply or AssistantMessage("", written), executor.calls)
+            self._state.step = step
 
-        def listen(update: Prefill | Text | ToolCall) -> None:
-            nonlocal first_output
-            if not (isinstance(update, Prefill) and update.done < update.total):
-                first_output = first_output or time.time()
-            if isinstance(update, ToolCall):
-                id = f"call_{uuid.uuid4().hex[:12]}"
-                executor.start(
-                    Call(update.name, update.arguments, error=update.error, step=step, id=id)
-                )
-            else:
-                self.emit(update)
+        def start(call: ToolCall) -> None:
+            id, error = f"call_{uuid.uuid4().hex[:12]}", call.error
+            if not error and len(executor.calls) >= self._settings.max_parallel_calls:
+                error = f"Not run: a turn has at most {self._settings.max_parallel_calls} calls."
+                self._run.notify(error)
+            executor.start(Call(call.name, call.arguments, error=error, step=step, id=id))
 
-        executor = self._executor(self.approve, record)
+        executor = ToolExecutor(self._toolset.get, self._run, self._hooks, record)
         try:
-            turn = await self._generate(listen, lambda: first_output is not None)
-            timing = Timing(started, first_output or time.time(), time.time())
-            turn = replace(turn, reply=replace(turn.reply, usage=turn.usage, timing=timing))
+            turn = await self._generate(start)
+            reply = turn.reply
             record()
             await executor.wait()
         except Exception:
@@ -140,86 +176,115 @@ class Run:
             raise
         finally:
             await executor.cancel()
-        if "image" not in self.meter.model.takes and any(c.images for c in executor.calls):
-            self.emit(Notice("This model cannot see the images that a tool returned."))
+        self._saving.check()
         return turn, executor.calls
 
-    async def _generate(self, listen: Listener, has_begun: Callable[[], bool]) -> ModelResponse:
-        """A server may count more tokens than we do. The prompt is then made smaller."""
-        must_call, retries = self.params.must_call and not self.progress.step, _OVERFLOW_RETRIES
+    async def _generate(self, start: OnCall) -> Generation:
+        """Build the prompt and generate. If a server finds it too long, shrink it and retry."""
+        retries = _OVERFLOW_RETRIES
         while True:
-            prompt, size = await self.window.fit()
-            tools = self.offer.callable(prompt.all_tools, required=must_call)
-            if must_call and not tools:
-                raise ConfigError("tool_choice is 'required', but this run has no tool to call.")
-            params = replace(
-                self.params,
-                tools=tools,
-                odds=self.offer.odds,
-                must_call=must_call,
-                struggling=self.progress.struggling,
-            )
+            prompt, size = await self._prompt()
+            self._params = params = self._params_for(prompt)
             try:
-                turn = await self.meter.generate(prompt, size, params, listen)
-                if not turn.declined:
-                    return turn
-                bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
-                params = replace(params, tools=(), must_call=False)
-                second = await self.meter.generate(bare, size, params, listen)
-                return replace(second, usage=turn.usage + second.usage)
+                turn = await self._generator.turn(prompt, size, params, start)
             except ContextOverflow:
-                if has_begun() or not retries:
+                if self._generator.has_output or not retries:
                     raise
                 retries -= 1
-                self.window.squeeze(size)
+                self._builder.shrink(size)
+                continue
+            if not turn.declined:
+                return turn
+            # The model said only that no tool fits, which is no answer. Without tools it gives one.
+            bare = Prompt(prompt.instructions, (), tuple(without_tools(prompt.messages)))
+            self._params = params = replace(params, tools=(), must_call=False)
+            second = await self._generator.turn(bare, size, params, start)
+            usage = turn.reply.usage + second.reply.usage
+            return replace(second, reply=replace(second.reply, usage=usage))
 
-    async def _decide(self, decisions: Mapping[str, bool]) -> None:
-        """Run the approved calls of the last step, and put their results in place."""
-        conversation, progress = self.conversation, self.progress
-        position, last = len(conversation.messages) - 1, conversation.messages[-1]
-        assert isinstance(last, ToolResultsMessage)
+    async def _prompt(self) -> tuple[Prompt, int]:
+        async with self._budget.deadline():
+            view, prompt, size = await self._builder.build(self._session.view)
+        self._session.view, state = view, self._conversation.state
+        state.summary, state.folded, state.kept = (
+            view.summary.text,
+            view.summary.folded,
+            view.summary.kept,
+        )
+        return prompt, size
 
-        def record() -> None:
-            begun = {call.id: call for call in executor.calls}
-            conversation.rewrite(
-                position, ToolResultsMessage(tuple(begun.get(c.id, c) for c in last.calls))
-            )
-            progress.waiting = [id for id in progress.waiting if id not in begun]
+    def _params_for(self, prompt: Prompt) -> GenerationParams:
+        must_call = self._settings.must_call_first and not self._state.step
+        tools = self._toolset.callable(prompt.all_tools, required=must_call)
+        if must_call and not tools:
+            raise ConfigError("tool_choice is 'required', but this run has no tool to call.")
+        return GenerationParams(
+            tools,
+            must_call,
+            self._settings.max_parallel_calls,
+            self._model.profile.max_turn_tokens,
+            self._settings.output.format,
+            odds=self._toolset.odds,
+            struggling=self._state.struggling,
+        )
 
-        executor = self._executor(lambda call: decisions[call.id], record)
+    def _offered(self, name: str) -> Tool | None:
+        on_offer = any(tool.name == name for tool in self._params.tools)
+        return self._toolset.get(name) if on_offer else None
+
+    def _after_calls(self, turn: Generation, calls: list[Call]) -> Result | None:
+        if "image" not in self._model.takes and any(call.images for call in calls):
+            self._run.notify("This model cannot see the images that a tool returned.")
+        times = self._repeats.calls(calls)
+        if times >= _STUCK_AFTER:
+            return self._stop("stuck")
+        if turn.refusal or times > 1:
+            self._correct(str(turn.refusal or self._model.profile.repeat_warning))
+        return None
+
+    async def _answer(self, turn: Generation) -> Result | None:
+        """The result, or None if the answer is refused and the model is to try again."""
         try:
-            for call in last.calls:
-                if call.id in decisions:
-                    executor.start(replace(call, error=None))
+            if turn.refusal:
+                raise turn.refusal
+            output = self._settings.output.parse(turn.reply.text)
+            return self._stop("answer", await self._hooks.apply("before_answer", self._run, output))
+        except Refusal as refusal:
+            self._run.notify(f"The model's reply was not accepted. {refusal}")
+            if self._repeats.refused_answer(turn.reply.text) >= _STUCK_AFTER:
+                return self._stop("stuck")
+            self._correct(str(refusal))
+            return None
+
+    def _correct(self, text: str) -> None:
+        self._conversation.add(UserMessage(text, from_runtime=True))
+        self._state.struggling = True
+
+    async def _settle(self, decisions: Mapping[str, bool]) -> None:
+        """Run the last turn's approved calls, and those that were held behind them."""
+        paused = [
+            call for call in self._conversation.last_calls if call.status in ("waiting", "held")
+        ]
+        passed = {call.id: True for call in paused if call.status == "held"}
+        before = HookChain(
+            [ApprovalHook(self._toolset.get, passed | dict(decisions)), self._saving]
+        )
+        executor = ToolExecutor(
+            self._toolset.get, self._run, self._hooks, self._conversation.update_call, before
+        )
+        try:
+            for call in paused:
+                if call.id in decisions or call.id in passed:
+                    executor.start(replace(call, error=None, status="ok"))
+                else:
+                    executor.keep(call)
             await executor.wait()
         finally:
             await executor.cancel()
+        self._saving.check()
 
-    def _executor(self, approve: Approver | None, record: Callable[[], None]) -> ToolExecutor:
-        return RecordingExecutor(self.conversation, record, self.offer.get, approve, self.emit)
-
-    def _correct(self, text: str) -> None:
-        self.conversation.add(UserMessage(text, from_runtime=True))
-        self.progress.struggling = True
-
-    def _times_seen(self, calls: list[Call]) -> int:
-        """A repeat counts only while nothing new has happened, since that may change its effect."""
-        key = hash(
-            frozenset(json.dumps([c.name, c.arguments, c.report], sort_keys=True) for c in calls)
-        )
-        if key not in self._known:
-            self._known.add(key)
-            self._repeats.clear()
-        self._repeats[key] += 1
-        return self._repeats[key]
-
-    def _calls(self) -> list[Call]:
-        messages = self.conversation.messages[self.progress.request :]
-        return [call for m in messages if isinstance(m, ToolResultsMessage) for call in m.calls]
-
-    def _result(self, reason: StopReason, output: Any = None) -> Result:
-        conversation = self.conversation
+    def _stop(self, reason: StopReason, output: Any = None) -> Result:
+        conversation, pending = self._conversation, self._conversation.pending
         if reason != "approval":
-            conversation.state.progress = conversation.context = None
-        usage = self.progress.spent.usage
-        return Result(output, self._calls(), usage, reason, conversation.pending, conversation.id)
+            conversation.state.progress, self._session.context, pending = None, None, []
+        return Result(output, self._run.calls, self._budget.usage, reason, pending, conversation.id)

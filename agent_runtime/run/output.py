@@ -2,22 +2,43 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import pydantic
 
-from agent_runtime.errors import ConfigError
+from agent_runtime.errors import ConfigError, Refusal
 from agent_runtime.models.model import AnswerFormat
-from agent_runtime.tools.schema import argument_fault, inline_references, schema_fault
+from agent_runtime.tools.schema import (
+    argument_fault,
+    inline_references,
+    schema_fault,
+    with_formats_stated,
+)
 
 
 @dataclass(frozen=True)
 class OutputSpec:
+    """How an answer is constrained, described to the model, and turned into a value."""
+
     format: AnswerFormat | None = None
     guide: str = ""
     read: Callable[[str], Any] = str
     """Raises `ValueError`, with words for the model, on what the grammar could not rule out."""
+
+    def parse(self, text: str) -> Any:
+        try:
+            return self.read(text)
+        except ValueError as error:
+            raise Refusal(f"That answer is not valid: {error}\nAnswer again.") from None
+
+    def accepts(self, text: str) -> bool:
+        """Whether there is an output type, and `text` is a valid value of it."""
+        with suppress(Refusal):
+            self.parse(text)
+            return self.format is not None
+        return False
 
 
 def output_for(kind: Any) -> OutputSpec:
@@ -40,9 +61,8 @@ def output_for(kind: Any) -> OutputSpec:
 
 
 def _json(schema: dict[str, Any], read: Callable[[str], Any]) -> OutputSpec:
-    guide = (
-        f"Give your final answer as JSON with this schema: {json.dumps(schema, ensure_ascii=False)}"
-    )
+    shown = json.dumps(with_formats_stated(schema), ensure_ascii=False)
+    guide = f"Give your final answer as JSON with this schema: {shown}"
     return OutputSpec(AnswerFormat("json", schema), guide, read)
 
 

@@ -1,7 +1,4 @@
-"""What a caller asks of a run, checked, and how that enters a conversation.
-
-A run takes one sitting, or several if it is interrupted or stops for approval.
-"""
+"""What a caller asks for, checked: a new request, or the resumption of an unfinished run."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -23,20 +20,26 @@ MAX_ATTACHMENTS = 1000
 
 
 class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `Agent.run` and `Agent.stream`."""
+
     attachments: Sequence[StrPath] | None
     conversation: Conversation | str | None
     context: object
     allow: Collection[str] | None
     priority: Priority
+    cache_scope: str | None
 
 
 @dataclass(frozen=True)
 class RunRequest:
+    """A new request, with the options of its run."""
+
     prompt: str
     paths: tuple[Path, ...]
     context: object
     allow: list[str] | None
     priority: Priority
+    cache_scope: str | None
 
     def read(self, takes: frozenset[Modality]) -> tuple[UserMessage, list[str], Usage]:
         """The request with its attachments, and what was left out of them. It blocks."""
@@ -55,24 +58,26 @@ class RunRequest:
         return request, remarks, Usage(audio_seconds=sum(one.audio_seconds for one in read))
 
     def enter(self, conversation: Conversation, request: UserMessage, usage: Usage) -> None:
-        """A run that was unfinished is given up, with its pending calls."""
+        """Begin the run. An unfinished one is given up, with its pending calls."""
         progress = RunState(
             len(conversation.messages), self.allow, self.priority, self.context is not None
         )
-        progress.spent.usage = usage
+        progress.spent.usage, progress.cache_scope = usage, self.cache_scope
         state = conversation.state
         state.attached |= {str(path): stamp(path) for path in self.paths}
         conversation.add(request)
-        state.progress, conversation.context = progress, self.context
+        state.progress = progress
 
 
 @dataclass(frozen=True)
 class ResumeRequest:
+    """A request to go on with an unfinished run."""
+
     stopped: Result | None
     decisions: Decisions
     context: object
 
-    def check(self, conversation: Conversation) -> dict[str, bool]:
+    def check(self, conversation: Conversation, has_context: bool) -> dict[str, bool]:
         """The decision on each pending call that has one."""
         progress, pending = conversation.state.progress, [call.id for call in conversation.pending]
         other = self.stopped and not (pending and [c.id for c in self.stopped.pending] == pending)
@@ -87,14 +92,12 @@ class ResumeRequest:
             raise ConfigError(
                 f"Give True or False for the pending calls' ids: {', '.join(pending)}."
             )
-        if self.context is not None:
-            conversation.context = self.context
-        elif progress.has_context and conversation.context is None:
+        if progress.has_context and not has_context and self.context is None:
             raise ConfigError("That run had a context, which is not stored. Pass it to resume.")
         return {id: bool(value) for id, value in decided.items()}
 
 
-def checked_start(prompt: str, **options: Unpack[RunOptions]) -> RunRequest:
+def checked_request(prompt: str, **options: Unpack[RunOptions]) -> RunRequest:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(
             f"A run has no option {unknown.pop()!r}. "
@@ -110,11 +113,13 @@ def checked_start(prompt: str, **options: Unpack[RunOptions]) -> RunRequest:
         )
     if priority not in ("interactive", "batch"):
         raise ConfigError(f"priority is 'interactive' or 'batch', not {priority!r}.")
+    if not isinstance(scope := options.get("cache_scope"), str | None):
+        raise ConfigError(f"cache_scope must be a string, such as a user's id, not {scope!r:.80}.")
     if isinstance(allow, str):
         raise ConfigError(f"allow must be a list of tool names, such as [{allow!r}].")
     names = None if allow is None else [a if isinstance(a, str) else as_tool(a).name for a in allow]
     return RunRequest(
-        prompt, _paths(options.get("attachments")), options.get("context"), names, priority
+        prompt, _paths(options.get("attachments")), options.get("context"), names, priority, scope
     )
 
 

@@ -13,15 +13,18 @@ from agent_runtime._utils.portal import CLEANUP_SECONDS, in_thread, services
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.load import Name, load_model
 from agent_runtime.models.model import Model
+from agent_runtime.models.profile import ProfileOverride
 from agent_runtime.tools.registry import ToolRegistry
 
 ModelSource = Model | Name | Callable[[], Model] | None
 
 
-class Resources:
-    """Opens on first use. Its state lives on the services loop, so any loop may use it."""
+class AgentResources:
+    """Opens the model and the tool sources on first use, from any loop, and closes them."""
 
-    def __init__(self, model: ModelSource, registry: ToolRegistry) -> None:
+    def __init__(
+        self, model: ModelSource, registry: ToolRegistry, profile: ProfileOverride | None = None
+    ) -> None:
         # In this order, as `isinstance` reads a `Router`'s properties, which load its models.
         if not (_is_a_factory(model) or isinstance(model, Model | str | os.PathLike | None)):
             raise ConfigError(
@@ -29,13 +32,15 @@ class Resources:
                 "Tools go in tools=[...]."
             )
         self._given, self._registry = model, registry
+        self._profile = profile
         self._model: Model | None = None
         self._loading: asyncio.Task[Model] | None = None
         self._lock = asyncio.Lock()
         self._runs: dict[asyncio.Task[object], Future[None]] = {}
-        self._when_forgotten: weakref.finalize[..., Resources] | None = None
+        self._when_forgotten: weakref.finalize[..., AgentResources] | None = None
 
     async def open(self) -> Model:
+        self._registry.check_process()
         return self._model or await services.call(self._open())
 
     async def close(self) -> None:
@@ -87,8 +92,10 @@ class Resources:
     def _load(self) -> Model:
         given = self._given
         if callable(given):  # A `Router` too, which loads its models when called.
-            return given()
-        return given if isinstance(given, Model) else load_model(given)
+            model = given()
+        else:
+            model = given if isinstance(given, Model) else load_model(given)
+        return model if self._profile is None else model.with_profile(self._profile)
 
     async def _close(self) -> None:
         async with self._lock:

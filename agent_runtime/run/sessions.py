@@ -1,115 +1,160 @@
-"""The conversations that an agent keeps in memory, and their places in its sandbox."""
+"""What an agent keeps in memory for each conversation, and when it lets go of it."""
 
+import copy
 import threading
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from weakref import WeakSet, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from agent_runtime._utils.files import stamp
 from agent_runtime._utils.portal import services
+from agent_runtime.context.history import HistoryIndex
+from agent_runtime.context.view import PromptView, Summary
 from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.conversation.stored import StoredConversation
 from agent_runtime.errors import SandboxError
-from agent_runtime.events import Emit, Notice
-from agent_runtime.messages import Result, ToolResultsMessage
+from agent_runtime.messages import Message, Result, ToolResultsMessage
+from agent_runtime.run_context import RunContext
 from agent_runtime.tools.registry import ToolRegistry
 
 MAX_PAUSED = 1024
 MAX_RECENT = 128
 ABANDONED_SECONDS = 3600
-_NAMED = 20
+_MAX_NAMED = 20
 
 
-class Sessions:
+@dataclass
+class Session:
+    """The parts of a conversation that are never stored."""
+
+    messages: list[Message]
+    """The list that `view` and `history` were made from."""
+    view: PromptView
+    history: HistoryIndex = field(default_factory=HistoryIndex)
+    context: object = None
+    """The caller's object for the unfinished run."""
+
+
+class SessionManager:
+    """Holds an agent's sessions, keeps paused runs alive, and ends sandboxes that are done."""
+
     def __init__(self, registry: ToolRegistry) -> None:
         self._registry = registry
-        self._passing, self._met = WeakSet[Conversation](), WeakSet[Conversation]()
+        self._sessions = WeakKeyDictionary[Conversation, Session]()
+        self._temporary = WeakSet[Conversation]()
         self._paused: dict[Conversation, None] = {}
         self._stops: dict[Conversation, tuple[float, ref[Result]]] = {}
-        """When each paused one stopped, and the result that would resume it."""
+        """When each paused run stopped, and the result that would resume it."""
         self._recent: dict[Conversation, None] = {}
-        """Stored ones that would otherwise be read again, and lose their KV cache, for each run."""
+        """Stored conversations, kept so that each run need not read and encode them again."""
         self._lock = threading.Lock()
 
-    def passing(self) -> Conversation:
-        """One for a run that was given none. Its sandbox ends with the run."""
-        self._passing.add(conversation := Conversation())
+    def temporary(self) -> Conversation:
+        """A conversation for a run that was given none. Its sandbox ends with the run."""
+        self._temporary.add(conversation := Conversation())
         return conversation
 
     def paused(self, stopped: Result) -> Conversation | None:
-        """Several stores may use one id, but no two calls do."""
+        """Match by pending call ids, since conversation ids can repeat across stores."""
         ids = [call.id for call in stopped.pending]
         with self._lock:
             named = (c for c in self._paused if c.id == stopped.conversation)
             return next((c for c in named if [call.id for call in c.pending] == ids), None)
 
-    def watch(self, conversation: Conversation, result: Result) -> Result:
+    def watch(self, conversation: Conversation, result: Result) -> None:
+        """Keep a paused run for as long as someone holds its result."""
         if result.pending:
             with self._lock:
                 self._stops[conversation] = time.monotonic(), ref(result)
-        return result
 
     def clear(self) -> None:
         with self._lock:
-            self._paused.clear()
-            self._stops.clear()
-            self._recent.clear()
-            self._met.clear()
+            for kept in (self._paused, self._stops, self._recent, self._sessions):
+                kept.clear()
+
+    def current(self, conversation: Conversation) -> Session:
+        """Its session, made anew if another agent or process has rewritten its prompt."""
+        state, known = conversation.state, self._sessions.get(conversation)
+        summary = Summary(state.summary, state.folded, state.kept)
+        if known and known.messages is conversation.messages and known.view.summary == summary:
+            return known
+        return Session(conversation.messages, PromptView(summary=summary))
 
     @asynccontextmanager
-    async def using(self, conversation: Conversation) -> AsyncIterator[None]:
+    async def using(self, conversation: Conversation) -> AsyncIterator[Session]:
         with self._lock:
             self._stops.pop(conversation, None)
+            is_new = conversation not in self._sessions
+            self._sessions[conversation] = session = self.current(conversation)
         try:
-            yield
+            if is_new:
+                await self._introduce(conversation)
+            yield session
         finally:
-            with self._lock:
-                _keep(
-                    self._recent,
-                    conversation,
-                    isinstance(conversation, StoredConversation),
-                    MAX_RECENT,
-                )
-                left = _keep(self._paused, conversation, bool(conversation.pending), MAX_PAUSED)
-                left += self._abandoned()
-                for one in left:
-                    self._paused.pop(one, None)
-                    self._stops.pop(one, None)
-            for one in left:
-                if one in self._passing:
-                    await self._registry.end_session(one.session)
+            for done in self._release(conversation):
+                if done in self._temporary:
+                    await self._registry.end_session(done.session)
 
-    async def furnish(
-        self, conversation: Conversation, paths: Sequence[Path], emit: Emit
+    async def stage_attachments(
+        self, conversation: Conversation, paths: Sequence[Path], run: RunContext
     ) -> list[str]:
         """Put new and earlier attachments in the sandbox. Returns what the model must know."""
-        if conversation not in self._met:  # Its earlier calls ran in another sandbox.
-            self._met.add(conversation)
-            if isinstance(conversation, StoredConversation):
-                conversation.on_delete.append(partial(_end_soon, self._registry))
-            results = (m for m in conversation.messages if isinstance(m, ToolResultsMessage))
-            used = {call.name for message in results for call in message.calls}
-            await self._registry.rejoin(conversation.session, used)
-        earlier = [
-            Path(p) for p, was in conversation.state.attached.items() if stamp(Path(p)) == was
-        ]
+        attached = conversation.state.attached
+        unchanged = [Path(p) for p, was in attached.items() if stamp(Path(p)) == was]
         inside: list[str] = []
-        for path in dict.fromkeys([*earlier, *paths]):
+        for path in dict.fromkeys([*unchanged, *paths]):
             try:
                 inside += await self._registry.put_files(conversation.session, [path])
             except SandboxError as error:
                 if path in paths:
-                    emit(Notice(f"{path.name} is not in the sandbox. {error}"))
-        more = f" and {len(inside) - _NAMED} more" * (len(inside) > _NAMED)
-        return [f"Read-only in the sandbox: {', '.join(inside[:_NAMED])}{more}"] * bool(inside)
+                    run.notify(f"{path.name} is not in the sandbox. {error}")
+        if not inside:
+            return []
+        more = f" and {len(inside) - _MAX_NAMED} more" if len(inside) > _MAX_NAMED else ""
+        return [f"Read-only in the sandbox: {', '.join(inside[:_MAX_NAMED])}{more}"]
 
-    def _abandoned(self) -> list[Conversation]:
-        """Those whose result no one holds. The wait is for a caller who kept only a copy."""
-        old = time.monotonic() - ABANDONED_SECONDS
-        return [c for c, (since, result) in self._stops.items() if since < old and not result()]
+    async def _introduce(self, conversation: Conversation) -> None:
+        """Tell the tool sources that its earlier calls, if any, ran somewhere else."""
+        if isinstance(conversation, StoredConversation):
+            conversation.on_delete.append(partial(_end_soon, self._registry))
+        results = (m for m in conversation.messages if isinstance(m, ToolResultsMessage))
+        used = {call.name for message in results for call in message.calls}
+        await self._registry.rejoin(conversation.session, used)
+
+    def _release(self, conversation: Conversation) -> list[Conversation]:
+        """Returns the conversations that no run will resume from memory."""
+        with self._lock:
+            is_stored = isinstance(conversation, StoredConversation)
+            _keep(self._recent, conversation, is_stored, MAX_RECENT)
+            done = _keep(self._paused, conversation, bool(conversation.pending), MAX_PAUSED)
+            # The wait is for a caller who kept only a copy of the result.
+            old = time.monotonic() - ABANDONED_SECONDS
+            done += [
+                c for c, (since, result) in self._stops.items() if since < old and not result()
+            ]
+            for one in done:
+                self._paused.pop(one, None)
+                self._stops.pop(one, None)
+        return done
+
+
+@asynccontextmanager
+async def tentatively(conversation: Conversation, session: Session) -> AsyncIterator[None]:
+    """Undo a request that is added here and gets no turn, so that it changes nothing."""
+    position, state = len(conversation.messages), copy.deepcopy(conversation.state)
+    view, context = session.view, session.context
+    try:
+        yield
+    finally:
+        if len(conversation.messages) == position + 1:
+            conversation.rewrite(position)
+            conversation.state = state
+            session.view, session.context, session.history = view, context, HistoryIndex()
+            await conversation.save()
 
 
 def _end_soon(registry: ToolRegistry, session: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import TypeVar
@@ -27,6 +28,20 @@ async def events_of(work: Callable[[Emit], Awaitable[Result]]) -> AsyncGenerator
             await asyncio.wait([task])
         with suppress(asyncio.CancelledError):
             task.exception()  # Or asyncio logs an error that the reader chose not to wait for.
+
+
+def from_any_thread(emit: Emit) -> Emit:
+    """Wrap `emit` so that it always runs on the current event loop."""
+    loop, thread = asyncio.get_running_loop(), threading.get_ident()
+
+    def forward(event: Event) -> None:
+        if threading.get_ident() == thread:
+            emit(event)
+        else:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(emit, event)
+
+    return forward
 
 
 def blocking(stream: AsyncGenerator[T], portal: Portal) -> Generator[T]:

@@ -66,7 +66,7 @@ class SharedAgent:
     def find(self, name: str) -> Tool | None:
         """As in a run, a tool with a broken definition is left out."""
         tool = self.agent.registry.tools().get(name)
-        return tool if tool and self._selector.listing(tool) else None
+        return tool if tool and self._selector.definition(tool) else None
 
     async def search(self, query: str) -> list[ToolDefinition]:
         tools = self.agent.registry.tools()
@@ -80,17 +80,18 @@ class SharedAgent:
 
     def _search(self, tools: dict[str, Tool], query: str) -> list[ToolDefinition]:
         if len(tools) <= SMALL_CATALOGUE:
-            best = _by_words([t for t in tools.values() if self._selector.listing(t)], query)
+            best = _by_words([t for t in tools.values() if self._selector.definition(t)], query)
         else:
             best = [*self._selector.search(tools, tools, query, FOUND, _FOUND_CHARACTERS)]
             best += [tool for tool in tools.values() if tool.pinned]
-        return [found[0] for tool in best if (found := self._selector.listing(tool))]
+        return [found[0] for tool in best if (found := self._selector.definition(tool))]
 
 
 def _by_words(tools: list[Tool], query: str) -> list[Tool]:
     """A few tools can all be shown, which spares the seconds that an embedder takes to load."""
     from agent_runtime.retrieval.bm25 import BM25Index
-    from agent_runtime.tools.search_text import clip, details, summary
+    from agent_runtime.retrieval.proximity import clip
+    from agent_runtime.tools.search_text import details, summary
 
     if not tools:
         return []

@@ -14,8 +14,9 @@ from agent_runtime.errors import ConfigError
 from agent_runtime.retrieval.bm25 import BM25Index, terms
 from agent_runtime.retrieval.dense import DenseIndex
 from agent_runtime.retrieval.embeddings import EmbedderSource, Floats, load_embedder
+from agent_runtime.retrieval.proximity import clip
 from agent_runtime.tools.function import as_tool
-from agent_runtime.tools.search_text import clip, details, parts, summary
+from agent_runtime.tools.search_text import details, parts, summary
 from agent_runtime.tools.tool import Tool
 
 LEXICAL_WEIGHT = 0.2

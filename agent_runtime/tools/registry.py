@@ -1,6 +1,7 @@
 """All of an agent's tools, each under a name of its own."""
 
 import asyncio
+import os
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
@@ -9,10 +10,11 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from agent_runtime._utils.files import Files
 from agent_runtime._utils.portal import services
-from agent_runtime.errors import ToolDefinitionError
+from agent_runtime.errors import ConfigError, ToolDefinitionError
 from agent_runtime.run_context import RunContext
 from agent_runtime.tools.function import as_tool
 from agent_runtime.tools.source import ToolSource
@@ -21,7 +23,13 @@ from agent_runtime.tools.tool import Tool
 ToolLike: TypeAlias = "Tool | ToolSource | Callable[..., Any] | Iterable[ToolLike]"
 
 
+_opened_by = WeakKeyDictionary[ToolSource, list[int]]()
+"""For each source, the id of the process behind each `open` that has not been closed."""
+
+
 class ToolRegistry:
+    """Holds an agent's functions and tool sources, and gives each tool a unique name."""
+
     def __init__(self, tools: ToolLike) -> None:
         items = list({id(item): item for item in _flatten(tools)}.values())
         self.sources = [item for item in items if isinstance(item, ToolSource)]
@@ -50,6 +58,7 @@ class ToolRegistry:
 
     async def open(self) -> None:
         """Open every source at once. If one fails, close the others."""
+        self.check_process()
         starts = [asyncio.create_task(source.open()) for source in self.sources]
         try:
             await asyncio.gather(*starts)
@@ -60,9 +69,22 @@ class ToolRegistry:
             opened = (source for source, end in zip(self.sources, ends, strict=True) if end is None)
             await asyncio.gather(*(source.close() for source in opened))
             raise
+        for source in self.sources:
+            _opened_by.setdefault(source, []).append(os.getpid())
 
     async def close(self) -> None:
-        await asyncio.gather(*(source.close() for source in self.sources))
+        own = [source for source in self.sources if not _is_inherited(source)]
+        for source in own:
+            _opened_by[source] = _opened_by.get(source, [])[1:]
+        await asyncio.gather(*(source.close() for source in own))
+
+    def check_process(self) -> None:
+        """Refuse sources that were open when this process was forked. They would never answer."""
+        for source in filter(_is_inherited, self.sources):
+            raise ConfigError(
+                f"{source.name} was started by the parent process, and does not survive a fork. "
+                "Make the agent, with its MCP servers and sandbox, inside the child process."
+            )
 
     @asynccontextmanager
     async def in_use(self, run: RunContext) -> AsyncIterator[None]:
@@ -102,6 +124,10 @@ class ToolRegistry:
                     )
                 named[tool.name] = tool
         return named
+
+
+def _is_inherited(source: ToolSource) -> bool:
+    return any(pid != os.getpid() for pid in _opened_by.get(source, ()))
 
 
 def _flatten(tools: Any) -> Iterator[Any]:

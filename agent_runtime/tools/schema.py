@@ -173,3 +173,46 @@ def inline_references(schema: Schema) -> Schema:
     except RecursionError:
         return schema
     return inlined
+
+
+_FORMATS = {
+    "date": "YYYY-MM-DD",
+    "date-time": "YYYY-MM-DDTHH:MM:SS, 24-hour, then Z or an offset such as +01:00",
+    "time": "HH:MM:SS, 24-hour, then Z or an offset such as +01:00",
+    "duration": "an ISO 8601 duration, such as P2DT3H30M",
+    "uri": "a full URL with its scheme, such as https://",
+    "email": "an email address, name@domain",
+    "hostname": "a host name, with no scheme or port",
+    "ipv4": "an IPv4 address, four numbers with dots",
+    "ipv6": "an IPv6 address",
+    "uuid": "a UUID, 8-4-4-4-12 hex digits",
+}
+
+
+def with_formats_stated(schema: Any) -> Any:
+    """`schema`, with each string format and pattern spelt out in its property's description.
+
+    The grammar enforces them whatever the model meant to write, so a model that has not been told
+    may begin "2 April" and be bent into a wrong date. Some chat templates show only descriptions.
+    """
+    if isinstance(schema, list):
+        return [with_formats_stated(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    literal = ("enum", "const", "default", "examples")
+    named = ("properties", "$defs", "definitions")
+    stated = {
+        key: {name: with_formats_stated(part) for name, part in value.items()}
+        if key in named and isinstance(value, dict)
+        else value
+        if key in literal
+        else with_formats_stated(value)
+        for key, value in schema.items()
+    }
+    kind, pattern = schema.get("format"), schema.get("pattern")
+    said = _FORMATS.get(kind) if isinstance(kind, str) else None
+    if not said and isinstance(pattern, str) and len(pattern) <= 60:
+        said = f"matches {pattern}"
+    if said and said not in str(schema.get("description", "")):
+        stated["description"] = f"{schema.get('description', '')} Format: {said}".lstrip()
+    return stated

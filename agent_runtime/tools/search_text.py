@@ -12,7 +12,6 @@ from agent_runtime.tools.tool import Tool
 MAX_SUMMARY = 1000
 MAX_DETAILS = 2000
 MAX_SCHEMA_NODES = 500
-MAX_QUERY = 2000
 MAX_PARTS = 32
 
 _BREAK = re.compile(
@@ -53,13 +52,6 @@ def _schema_words(schema: object) -> Iterator[str]:
                 if isinstance(named := node.get(key), dict):
                     for pair in islice(named.items(), MAX_SCHEMA_NODES):
                         queue.extend(pair)
-
-
-def clip(request: str) -> str:
-    """Both ends of a long request: the question comes before or after whatever was pasted."""
-    if len(request) > MAX_QUERY:
-        request = f"{request[: MAX_QUERY // 2]}\n{request[-MAX_QUERY // 2 :]}"
-    return encodable(request)
 
 
 def parts(request: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from agent_runtime.messages import ToolDefinition
-from agent_runtime.tools.schema import schema_fault
+from agent_runtime.tools.schema import schema_fault, with_formats_stated
 from agent_runtime.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -18,12 +18,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agent_runtime")
 
-_WORTH_ITS_TOKENS = math.log(0.15)
 _DESCRIPTION_LENGTHS = (600, 200, 80, 0)
 
 
 class ToolSelector:
-    """All tools while they fit their `share` of tokens, and past that the best for a query."""
+    """Shows all tools while they fit `share` tokens, and past that the best for a query."""
 
     def __init__(
         self,
@@ -32,22 +31,24 @@ class ToolSelector:
         most: int,
         *,
         strict: bool,
-        sparing: bool = False,
+        min_odds: float = 0,
         embedder: "EmbedderSource",
     ) -> None:
         self._count, self.share, self._embedder = count, share, embedder
         self.most, self._strict = most, strict  # A strict `most` holds even where more would fit.
-        self._least_odds = _WORTH_ITS_TOKENS if sparing else -math.inf
-        self._listings = WeakKeyDictionary[Tool, tuple[ToolDefinition, int] | None]()
+        self._least_odds = math.log(min_odds) if min_odds > 0 else -math.inf
+        self._definitions = WeakKeyDictionary[Tool, tuple[ToolDefinition, int] | None]()
         self._index: tuple[Mapping[str, Tool], ToolIndex] | None = None
         self._lock = threading.Lock()
 
     def fits(self, tools: Iterable[Tool], share: int) -> bool:
-        """Pinned tools and one other are always shown, so there is then nothing to choose."""
-        total = choices = 0
+        """Whether all of `tools` can be shown. Pinned tools and one other always can."""
+        total, choices, told = 0, 0, set[str]()
         for tool in tools:
-            if found := self.listing(tool):
-                total, choices = total + found[1], choices + (not tool.pinned)
+            if found := self.definition(tool):
+                total += found[1] + self._guidance_tokens(tool, told)
+                choices += not tool.pinned
+                told.add(tool.instructions)
             if choices > 1 and (total > share or (self._strict and choices > self.most)):
                 return False
         return True
@@ -62,38 +63,46 @@ class ToolSelector:
     ) -> dict[Tool, float]:
         """The best that are not pinned, with their odds: one, and as many more as fit."""
         pinned = {name for name, tool in allowed.items() if tool.pinned}
-        room = share - sum(found[1] for n in pinned if (found := self.listing(allowed[n])))
+        room = share - sum(found[1] for n in pinned if (found := self.definition(allowed[n])))
         allow = None if allowed is registry and not pinned else allowed.keys() - pinned
         chosen: dict[Tool, float] = {}
         for tool, odds in self._indexed(registry).weigh(query, most + 4, allow).items():
-            found = self.listing(tool) if odds >= self._least_odds or not chosen else None
-            if found and len(chosen) < most and (found[1] <= room or not chosen):
-                chosen[tool] = odds
-                room -= found[1]
+            found = self.definition(tool) if odds >= self._least_odds or not chosen else None
+            if found and len(chosen) < most:
+                tokens = found[1] + self._guidance_tokens(tool, {t.instructions for t in chosen})
+                if tokens <= room or not chosen:
+                    chosen[tool] = odds
+                    room -= tokens
         return chosen
 
-    def listing(self, tool: Tool) -> tuple[ToolDefinition, int] | None:
+    def definition(self, tool: Tool) -> tuple[ToolDefinition, int] | None:
         """How a prompt shows `tool`, and the tokens that takes. None if it is broken."""
-        if tool not in self._listings:
-            self._listings[tool] = self._list(tool)
-        return self._listings[tool]
+        if tool not in self._definitions:
+            self._definitions[tool] = self._list(tool)
+        return self._definitions[tool]
 
     def _list(self, tool: Tool) -> tuple[ToolDefinition, int] | None:
         if fault := _fault(tool):
             log.warning("The tool %r is left out: %s.", tool.name, fault)
             return None
         parameters = {key: value for key, value in tool.parameters.items() if key != "$schema"}
-        listing = ToolDefinition(tool.name, tool.description, parameters)
-        tokens = self._count(listing)
-        for length in _DESCRIPTION_LENGTHS:
-            if tokens <= self.share // 3:
-                break
-            description = _shorten(tool.description, max(2 * length, 160))
-            listing = ToolDefinition(
-                tool.name, description, _shorten_descriptions(parameters, length)
+        guidance = _shorten(tool.instructions, self.share)  # About a quarter of the tokens.
+        description, shown = tool.description, parameters
+        for length in (None, *_DESCRIPTION_LENGTHS):
+            if length is not None:
+                description = _shorten(tool.description, max(2 * length, 160))
+                shown = _shorten_descriptions(parameters, length)
+            definition = ToolDefinition(
+                tool.name, description, with_formats_stated(shown), instructions=guidance
             )
-            tokens = self._count(listing)
-        return listing, tokens
+            if (tokens := self._count(definition)) <= self.share // 3:
+                break
+        return definition, tokens
+
+    def _guidance_tokens(self, tool: Tool, told: set[str]) -> int:
+        """About what the tool's shared instructions add, unless they are among those `told`."""
+        is_new = tool.instructions not in told
+        return min(len(tool.instructions), self.share) // 4 if is_new else 0
 
     def _indexed(self, registry: Mapping[str, Tool]) -> "ToolIndex":
         with self._lock:

@@ -15,7 +15,7 @@ log = logging.getLogger("agent_runtime")
 
 SEARCH = "search_tools"
 RECALL_NAME = "recall"
-"""Lent after the offer is made, so `allow` may name it beforehand."""
+"""The loop adds this tool later, so `allow` may name it before it exists."""
 _FOUND_BY_SEARCH = 3
 _FOUND_BY_STEP = 2
 _LAST_RESORT = -2.5
@@ -33,7 +33,7 @@ class RunToolset:
         self._found: list[Tool] = []
         self._odds: dict[str, float] = {}
         self._searched: dict[tuple[str, int, int], dict[Tool, float]] = {}
-        self._lent: dict[str, tuple[Tool, Tool]] = {}
+        self._builtin: dict[str, tuple[Tool, Tool]] = {}
         self._all: dict[str, Tool] | None = None
         self._refresh()
         if unknown := sorted(self._outside(self._allow or ()) - {RECALL_NAME}):
@@ -43,46 +43,48 @@ class RunToolset:
     def has_tools(self) -> bool:
         return bool(self._allowed)
 
-    def lend(self, definition: Tool, tool: Tool) -> None:
-        """Add a tool of the runtime's. All runs share its `definition`, which is checked once."""
+    def add_builtin(self, definition: Tool, tool: Tool) -> None:
+        """Add a tool of the runtime's own. Runs share its `definition`, so it is checked once."""
         if self._allow is None or tool.name in self._allow:
-            self._lent[tool.name] = definition, tool
+            self._builtin[tool.name] = definition, tool
 
     def get(self, name: str) -> Tool | None:
         found = self._find_tool(name)
-        return found[1] if found and self._selector.listing(found[0]) else None
+        return found[1] if found and self._selector.definition(found[0]) else None
 
-    def listing(self, name: str) -> ToolDefinition | None:
+    def definition(self, name: str) -> ToolDefinition | None:
         found = self._find_tool(name)
-        return next(iter(self._listings(found[:1])), None) if found else None
+        return next(iter(self._definitions(found[:1])), None) if found else None
 
     def callable(
         self, shown: Iterable[ToolDefinition], *, required: bool
     ) -> tuple[ToolDefinition, ...]:
-        """Of the tools `shown`, those that may be called. No lent tool meets a `required` call."""
-        lent = self._outside(self._lent) if required else ()
-        return tuple({t.name: t for t in shown if self.get(t.name) and t.name not in lent}.values())
+        """The tools `shown` that may be called. A built-in one cannot be the `required` call."""
+        builtin = self._outside(self._builtin) if required else ()
+        return tuple(
+            {t.name: t for t in shown if self.get(t.name) and t.name not in builtin}.values()
+        )
 
     def limit(self, tokens: int) -> None:
-        """A long request leaves the tools only `tokens`, so they may need ranking after all."""
+        """Give the tools only `tokens`, when a long request leaves less than their usual share."""
         if tokens < self._share:
             self._share, self._all = tokens, None
             self._refresh()
 
     async def for_request(self, request: str) -> list[ToolDefinition]:
         if self._fits:
-            return self._listings(self._allowed.values())
+            return self._definitions(self._allowed.values())
         pinned = [tool for tool in self._allowed.values() if tool.pinned]
         # What every run shows goes first, where the KV cache keeps it.
         fixed = [*pinned, *([] if SEARCH in self._allowed else [_SEARCH])]
         best = await self._best(request, self._selector.most)
         self._odds = {tool.name: odds for tool, odds in best.items()}
-        return self._listings([*fixed, *best])
+        return self._definitions([*fixed, *best])
 
     @property
     def odds(self) -> dict[str, float]:
         """How retrieval rates the tools for the request. The runtime's own are a last resort."""
-        own = self._outside([SEARCH, *self._lent])
+        own = self._outside([SEARCH, *self._builtin])
         return self._odds | dict.fromkeys(own, _LAST_RESORT)
 
     async def after_step(self, plan: str, calls: Iterable[Call]) -> list[ToolDefinition]:
@@ -90,13 +92,13 @@ class RunToolset:
         self._refresh()
         self._odds = {}  # The next step may want any of them.
         if self._fits:
-            return self._listings(self._allowed.values())
+            return self._definitions(self._allowed.values())
         found, self._found = self._found, []
         if plan.strip():
             found += await self._best(plan, _FOUND_BY_STEP)
         words = (w for c in calls for w in re.findall(r"\w+(?:[-._]\w+)+", (c.error or "")[:2000]))
         named = [self._allowed[word] for word in dict.fromkeys(words) if word in self._allowed]
-        return self._listings(found + named[:_FOUND_BY_STEP])
+        return self._definitions(found + named[:_FOUND_BY_STEP])
 
     async def _find(self, query: str) -> str:
         found = await self._best(query, _FOUND_BY_SEARCH)
@@ -119,11 +121,11 @@ class RunToolset:
             return tool, tool
         if name == SEARCH and not self._fits:
             return _SEARCH, replace(_SEARCH, function=self._find)
-        return self._lent.get(name)
+        return self._builtin.get(name)
 
-    def _listings(self, tools: Iterable[Tool]) -> list[ToolDefinition]:
+    def _definitions(self, tools: Iterable[Tool]) -> list[ToolDefinition]:
         return [
-            found[0] for tool in dict.fromkeys(tools) if (found := self._selector.listing(tool))
+            found[0] for tool in dict.fromkeys(tools) if (found := self._selector.definition(tool))
         ]
 
     def _refresh(self) -> None:

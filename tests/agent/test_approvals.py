@@ -3,9 +3,18 @@ import copy
 
 import pytest
 
-from agent_runtime import Agent, ConfigError, Context, Conversation, ToolError, tool
+from agent_runtime import (
+    Agent,
+    ConfigError,
+    Context,
+    Conversation,
+    Conversations,
+    ModelError,
+    Tool,
+    ToolError,
+    tool,
+)
 from agent_runtime.run import sessions
-from agent_runtime.run.executor import WAITING
 from agent_runtime.testing import ScriptedModel
 
 TURN = [("delete", {"name": "a"}), ("look", {}), ("delete", {"name": "b"})]
@@ -116,6 +125,32 @@ def test_a_stopped_run_is_forgotten_a_while_after_no_one_holds_its_result(make, 
 
 def test_a_tool_cannot_pose_as_waiting():
     def pose() -> None:
-        raise ToolError(WAITING)
+        raise ToolError("Not run: it needs approval, and has none yet.")
 
     assert Agent(ScriptedModel([[("pose", {})], "ok"]), [pose]).run("Go.").stop_reason == "answer"
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("request_text", ["long " * 40_000, "It is down."], ids=["long", "down"])
+def test_a_refused_request_leaves_the_waiting_run_as_it_was(make, home, stored, request_text):
+    (agent, model), conversation = make([TURN]), "a" if stored else Conversation()
+    stopped = agent.run("Tidy.", conversation=conversation, context="admin")
+    with pytest.raises(ModelError):
+        agent.run(request_text, conversation=conversation, context="other")
+    assert not stored or Conversations().list()[0].unfinished
+    model._turns.append("Done.")
+    result = agent.resume(stopped, True)
+    assert (result.output, result.calls[0].output) == ("Done.", "admin deleted a")
+    assert request_text not in repr(model.prompts[-1])
+
+
+def test_a_lane_keeps_its_order_across_an_approval(ran):
+    def step(name, **options):
+        return Tool(name, "", {}, lambda: ran.append(name), lane="server", **options)
+
+    tools = [step("drop", needs_approval=True), step("fill"), step("count", read_only=True)]
+    with Agent(ScriptedModel([[(t.name, {}) for t in tools], "Done."]), tools) as agent:
+        stopped = agent.run("Refill.")
+        assert ([c.status for c in stopped.calls], ran) == (["waiting", "held", "held"], [])
+        assert agent.resume(stopped, True).output == "Done."
+    assert ran == ["drop", "fill", "count"]

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -15,7 +16,9 @@ from agent_runtime import (
     ModelError,
     Prices,
     Usage,
+    tool,
 )
+from agent_runtime.messages import ToolCall
 from agent_runtime.run import tracing
 from agent_runtime.testing import ScriptedModel
 
@@ -123,3 +126,36 @@ def test_a_failure_is_traced_by_its_type_alone(spans):
         Agent(ScriptedModel([])).run("Go.")
     assert [span.attributes["error.type"] for span in spans()] == ["ModelError"] * 2
     assert not any("no turn left" in span.to_json() for span in spans())
+
+
+def test_a_limit_on_cost_needs_prices():
+    with pytest.raises(ConfigError, match="needs prices"):
+        Agent(ScriptedModel([]), budget=Budget(cost=1))
+    with pytest.raises(ConfigError, match="needs prices"):
+        Agent(lambda: ScriptedModel(["ok"]), budget=Budget(cost=1)).run("Go.")
+
+
+def test_the_deadline_stops_a_turn_and_keeps_the_calls_that_it_began():
+    class Endless(ScriptedModel):
+        async def generate(self, prompt, params, listen, run):
+            listen(ToolCall("look", {"n": 1}))
+            await asyncio.Event().wait()
+
+    result = Agent(Endless([]), [look], budget=Budget(seconds=1)).run("Go.")
+    assert (result.stop_reason, result.calls[0].output) == ("budget", look(1))
+    assert result.usage.input_tokens > 0
+
+
+def test_no_call_starts_after_the_deadline(monkeypatch):
+    now = [0]
+
+    @tool(sequential=True)
+    def work() -> None:
+        now[0] += 60
+
+    clock = type("Clock", (), {"monotonic": lambda: now[0]})
+    monkeypatch.setattr("agent_runtime.run.budget.time", clock)
+    model = ScriptedModel([[("work", {})] * 3])
+    result = Agent(model, [work], budget=Budget(seconds=100)).run("Go.")
+    assert [call.status for call in result.calls] == ["ok", "ok", "refused"]
+    assert result.stop_reason == "budget"

@@ -84,9 +84,10 @@ def test_old_passages_that_match_a_request_come_back(question, back):
 
 
 def test_a_message_that_looks_like_a_call_can_be_recalled():
-    model = ScriptedModel(["ok", [("recall", {"query": "vault combination"})], "ok"])
+    first = [[("report", {"part": 1})], "ok"]  # A result that is cut brings `recall` on offer.
+    model = ScriptedModel([*first, [("recall", {"query": "vault combination 7319"})], "ok"])
     conversation = Conversation()
-    with Agent(model) as agent:
+    with Agent(model, [report]) as agent:
         agent.run(f"recall(this): {NEEDLE}", conversation=conversation)
         assert NEEDLE in agent.run("Look it up.", conversation=conversation).calls[0].output
 
@@ -182,7 +183,9 @@ def test_a_tools_images_are_shown_or_spoken_of(sees):
     class Seeing(ScriptedModel):
         def count(self, prompt):
             calls = [call for m in prompt.messages for call in getattr(m, "calls", ())]
-            return super().count(prompt) + 1000 * sum(len(call.images) for call in calls)
+            return super().count(prompt) + 1000 * sum(
+                len(getattr(call, "images", ())) for call in calls
+            )
 
     turns = [[("plot", {"n": n}) for n in range(k, k + 5)] for k in (0, 5, 10)]
     model = Seeing([*turns, "ok"], takes=["image"] * sees)

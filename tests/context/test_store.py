@@ -123,7 +123,7 @@ def test_whatever_is_said_comes_back_whole(tmp_path_factory, text, output, data,
         return ToolOutput(output, (Image(data),), text or None)
 
     conversation = Conversations(tmp_path_factory.getbasetemp() / "whole.db").open(f"{time.time()}")
-    model = ScriptedModel([[("echo", {"text": text, "number": number})], output])
+    model = ScriptedModel([[("echo", {"text": text, "number": number})], f"So: {output}"])
     with Agent(model, [echo]) as agent:
         agent.run(f"Say {text}", conversation=conversation)
     assert [*map(records.of_message, reread(conversation).messages)] == [

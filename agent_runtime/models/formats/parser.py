@@ -5,7 +5,7 @@ import codecs
 from agent_runtime.events import Text
 from agent_runtime.messages import ToolCall
 from agent_runtime.models.formats.base import CallFormat
-from agent_runtime.models.formats.turn_grammar import Thought
+from agent_runtime.models.formats.turn_grammar import ThoughtMode
 from agent_runtime.models.model import GenerationParams, Listener
 
 
@@ -13,7 +13,7 @@ class StreamingToolParser:
     """It relies on the grammar: the first opener outside a thought starts the calls."""
 
     def __init__(
-        self, dialect: CallFormat, params: GenerationParams, thought: Thought, listen: Listener
+        self, dialect: CallFormat, params: GenerationParams, thought: ThoughtMode, listen: Listener
     ) -> None:
         self._dialect, self._params, self._thought, self._listen = dialect, params, thought, listen
         self._tools = {tool.name: tool for tool in params.tools}

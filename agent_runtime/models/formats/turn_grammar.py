@@ -8,13 +8,13 @@ from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.scalars import ANYTHING, literal, regex
 from agent_runtime.models.model import AnswerFormat, GenerationParams
 
-Thought = Literal["none", "optional", "open"]
+ThoughtMode = Literal["none", "optional", "open"]
 """Whether reasoning comes first. An open one was begun by the chat template."""
 _TEXT = AnswerFormat("regex", "(?s:.+)")
 
 
 def turn_grammar(
-    dialect: CallFormat, params: GenerationParams, lark: LarkBuilder, thought: Thought
+    dialect: CallFormat, params: GenerationParams, lark: LarkBuilder, thought: ThoughtMode
 ) -> str:
     marks, opener = dialect.thought, literal(dialect.opener)
     # The reader sees only text, so plain text must not spell what it takes for a thought or a call.

@@ -23,7 +23,7 @@ from agent_runtime.messages import (
     media_of,
 )
 from agent_runtime.models.formats.base import CallFormat, Chat
-from agent_runtime.models.formats.turn_grammar import Thought
+from agent_runtime.models.formats.turn_grammar import ThoughtMode
 from agent_runtime.models.local.images import PAD, ImageProcessor, Part, ProcessedImage
 from agent_runtime.models.local.tokenizer import PLACEHOLDER, ChatTokenizer
 
@@ -64,7 +64,7 @@ class PromptEncoder:
         if think and dialect.thought.start not in vocabulary.template:
             raise ConfigError("This model's chat template has no thinking mode. Leave think off.")
 
-    def thought(self, tokens: list[int]) -> Thought:
+    def thought(self, tokens: list[int]) -> ThoughtMode:
         """Whether a thought comes first in the reply that follows `tokens`."""
         marks, tail = (
             self._dialect.thought,

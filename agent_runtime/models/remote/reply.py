@@ -9,7 +9,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from agent_runtime.events import Prefill, Text
+from agent_runtime.events import Prefill, Text, Thought
 from agent_runtime.messages import ToolCall
 from agent_runtime.models.formats.base import CallFormat, dumps
 from agent_runtime.models.formats.parser import StreamingToolParser
@@ -143,7 +143,7 @@ class Incoming:
             self._waiting.popleft().taken = True
             self._start(ToolCall(first.name, arguments))
 
-    def _take(self, update: Prefill | Text | ToolCall) -> None:
+    def _take(self, update: Prefill | Text | Thought | ToolCall) -> None:
         if isinstance(update, ToolCall):
             self._start(update)
         elif isinstance(update, Text) and (text := update.text.replace(JOINER, "")):

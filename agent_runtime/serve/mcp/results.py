@@ -11,7 +11,6 @@ from agent_runtime._utils.files import Files
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import to_jsonable
 from agent_runtime.messages import Call, Result, ToolDefinition, encodable
-from agent_runtime.run.executor import WAITING
 
 _CANNOT_ASK = (
     "Not run: it needs the user's approval, and this client cannot ask for it (MCP elicitation). "
@@ -72,7 +71,7 @@ def _result(
 
 
 def _outcome(call: Call) -> dict[str, Any]:
-    error = _CANNOT_ASK if call.error == WAITING else call.error
+    error = _CANNOT_ASK if call.status == "waiting" else call.error
     images = {"images": len(call.images)} if call.images else {}
     return {"name": call.name, "output": call.output, "error": error} | images
 

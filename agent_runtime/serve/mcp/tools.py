@@ -1,6 +1,5 @@
 """The three tools that a client sees. Each class's docstring is its description."""
 
-import uuid
 from abc import abstractmethod
 from contextlib import aclosing
 from typing import Annotated, Any
@@ -12,7 +11,11 @@ from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.events import Done
 from agent_runtime.messages import Call
 from agent_runtime.models.model import MAX_CALLS
-from agent_runtime.run.executor import WAITING, ToolExecutor
+from agent_runtime.run.approval import ApprovalHook
+from agent_runtime.run.executor import ToolExecutor
+from agent_runtime.run.hooks import HookChain
+from agent_runtime.run.streams import from_any_thread
+from agent_runtime.run.tracing import TracingHook
 from agent_runtime.run_context import Approver, RunContext
 from agent_runtime.serve.client import ClientState
 from agent_runtime.serve.mcp import results
@@ -62,7 +65,9 @@ class RunAgent(ToolRequest):
                     if decisions.keys() != {call.id for call in conversation.pending}:
                         raise AgentRuntimeError(_OVERTAKEN)
                 except AgentRuntimeError as error:
-                    return results.of_error(error, [c for c in result.calls if c.error != WAITING])
+                    return results.of_error(
+                        error, [c for c in result.calls if c.status not in ("waiting", "held")]
+                    )
                 result = await agent.aresume(conversation, decisions, on_event=exchange.show)
                 files.append(result.files)
         return results.of_run(result, files, client.take_notice(self.conversation))
@@ -93,8 +98,12 @@ class CallTools(ToolRequest):
         calls = [Call(c.name, c.arguments, id=f"call_{n}") for n, c in enumerate(self.calls, 1)]
         approve = await _approver(calls, client, exchange)
         async with client.conversation(self.conversation) as conversation:
-            scope = RunContext(conversation.session, uuid.uuid4().hex)
-            executor = ToolExecutor(client.service.find, scope, approve, exchange.show)
+            run = RunContext(
+                conversation.session, emit=from_any_thread(exchange.show), approve=approve
+            )
+            find, tracing = client.service.find, TracingHook("", conversation.id)
+            hooks = HookChain([*client.service.agent.hooks, ApprovalHook(find), tracing])
+            executor = ToolExecutor(find, run, hooks)
             try:
                 for call in calls:
                     executor.start(call)

@@ -1,10 +1,21 @@
+from dataclasses import dataclass
+from datetime import date, datetime
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_runtime import Agent, ContextOverflow, Conversation, ModelError, Overloaded
+from agent_runtime import (
+    Agent,
+    ConfigError,
+    ContextOverflow,
+    Conversation,
+    ModelError,
+    Overloaded,
+    Tool,
+    tool,
+)
 from agent_runtime.messages import AssistantMessage, ToolResultsMessage, UserMessage
 from agent_runtime.testing import ScriptedModel
 
@@ -148,3 +159,69 @@ def test_no_prompt_passes_the_budget_unannounced(words):
     assert (
         isinstance(last[-1], ToolResultsMessage) or "just made 32 call(s) of fetch" in last[0].text
     )
+
+
+@pytest.mark.parametrize(("size", "notices"), [(900, 0), (90_000, 1)])
+def test_both_sides_hear_of_a_result_that_is_shown_in_part(size, notices):
+    model = ScriptedModel([[("fetch", {"size": size})], [("fetch", {"size": 5})], "ok"])
+    events = list(Agent(model, [fetch]).stream("Go."))
+    assert (
+        sum("only part of the result of fetch" in getattr(e, "text", "") for e in events) == notices
+    )
+    assert ("left out" in model.prompts[1].messages[-1].calls[0].output) == bool(notices)
+
+
+def test_shared_instructions_are_shown_once_and_only_with_their_tools():
+    def till(name):
+        return Tool(name, "", {}, str, instructions="Amounts are in cents.")
+
+    model = ScriptedModel(["ok"] * 2)
+    with Agent(model, [fetch, till("charge"), till("refund")], instructions="Be brief.") as agent:
+        agent.run("Go.")
+        agent.run("Go.", allow=["fetch"])
+    shown = [prompt.instructions for prompt in model.prompts]
+    assert shown == ["Be brief.\n\nAmounts are in cents.", "Be brief."]
+
+
+def test_the_prompt_states_each_constrained_format():
+    @dataclass
+    class Invoice:
+        due: date
+
+    def book(days: list[date], at: datetime | None = None) -> None: ...
+
+    model = ScriptedModel(['{"due": "2026-04-02"}'])
+    Agent(model, [book], output_type=Invoice).run("Go.")
+    [prompt] = model.prompts
+    days, at = prompt.tools[0].parameters["properties"].values()
+    assert "YYYY-MM-DD" in prompt.instructions and "YYYY-MM-DD" in days["items"]["description"]
+    assert "YYYY-MM-DDTHH:MM:SS" in str(at)
+
+
+def test_instructions_may_depend_on_the_caller():
+    model = ScriptedModel(["ok"] * 2)
+    with Agent(model, instructions=lambda user: f"You serve {user}.") as agent:
+        for user in ("Ana", "Bo"):
+            agent.run("Hi.", context=user)
+    assert [(p.instructions, p.private) for p in model.prompts] == [
+        ("You serve Ana.", True),
+        ("You serve Bo.", True),
+    ]
+    with pytest.raises(ConfigError, match="instructions"):
+        Agent(model, instructions=["Be brief."])
+
+
+def test_the_cache_scope_lasts_through_a_pause_and_reaches_nested_runs():
+    class Scoped(ScriptedModel):
+        async def generate(self, prompt, params, listen, run):
+            scopes.append(run.cache_scope)
+            return await super().generate(prompt, params, listen, run)
+
+    @tool(needs_approval=True)
+    def delegate() -> str:
+        return Agent(model).run("Help.").output
+
+    scopes, model = [], Scoped([[("delegate", {})], "Helped.", "Done."])
+    with Agent(model, [delegate]) as agent:
+        assert agent.resume(agent.run("Go.", cache_scope="ana"), True).output == "Done."
+    assert scopes == ["ana"] * 3

@@ -1,0 +1,1 @@
+"""Checks that keep a model on track. Most are hooks, like the user's own."""
