@@ -113,7 +113,7 @@ class LocalModel:
             turn_grammar(self.dialect, params, LarkBuilder(self.vocabulary.controls), thought),
             continuations=forecast,
             bias=self._leaning(prompt, params),
-            scope=CacheScope(run.cache_scope, encoded.preamble),
+            scope=CacheScope(run.cache_scope, 0 if prompt.private else encoded.preamble),
             interactive=run.priority == "interactive",
             images=encoded.pictures,
         )
