@@ -9,9 +9,9 @@ from contextlib import closing
 import click
 
 from agent_runtime._utils.files import Files
+from agent_runtime._utils.text import decode_text
 from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command, flag
 from agent_runtime.cli.terminal import Terminal, counted
-from agent_runtime.errors import ConfigError
 from agent_runtime.events import Done, Event
 from agent_runtime.messages import Result
 
@@ -75,10 +75,7 @@ def report(result: Result, seconds: float, args: Args, terminal: Terminal) -> in
 
 
 def _read_stdin() -> str:
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeError as error:
-        raise ConfigError(f"The prompt on stdin is not UTF-8: {error}") from None
+    return decode_text(sys.stdin.buffer.read(), "The prompt on stdin")
 
 
 def _save_files(result: Result, args: Args, terminal: Terminal) -> None:

@@ -5,18 +5,10 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from agent_runtime._utils.text import read_text
 from agent_runtime.errors import ConfigError
 
 T = TypeVar("T")
-
-
-def read_text(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeError:
-        raise ConfigError(f"{file} is not UTF-8. Save it as UTF-8.") from None
 
 
 def read_json(file: Path, shape: type[T]) -> T:

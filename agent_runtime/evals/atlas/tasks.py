@@ -15,8 +15,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from agent_runtime._utils.text import read_text
 from agent_runtime.errors import ConfigError
-from agent_runtime.evals.reading import read_text
 from agent_runtime.tools.mcp import MCP
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")

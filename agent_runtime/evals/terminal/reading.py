@@ -7,6 +7,8 @@ from typing import Annotated, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from agent_runtime._utils.text import decode_text
+from agent_runtime.errors import ConfigError
 from agent_runtime.evals.terminal.task import TaskError
 from agent_runtime.sandbox.host import warn_once
 
@@ -34,11 +36,11 @@ def read_text(file: Path) -> str:
     try:
         if file.stat().st_size > MAX_FILE:
             raise TaskError(f"{file} is over {MAX_FILE >> 20} MiB.")
-        return file.read_text(encoding="utf-8-sig")
+        return decode_text(file.read_bytes(), file)
     except OSError as error:
         raise TaskError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeError:
-        raise TaskError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    except ConfigError as error:
+        raise TaskError(str(error)) from None
 
 
 def read_data(file: Path, shape: type[T], context: object = None) -> T:
