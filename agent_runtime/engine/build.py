@@ -34,7 +34,7 @@ def build_engine(
 ) -> LLMEngine:
     device = pick_device(options.device)
     loaded = load_checkpoint(folder, probe, device, options.quantize)
-    exact = not loaded.model.kernel.quantised
+    exact = not loaded.model.quant_method.quantised
     budget = options.cache_bytes
     if budget is None:
         budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 2 << 30

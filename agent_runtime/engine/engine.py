@@ -214,7 +214,7 @@ class LLMEngine:
                 planned[share.job] = share.job.plan(share.rows, share.allowance)
         if planned:
             logits = self.runner.run(list(planned.values()))
-            rows = logits.split([len(segment.wanted) for segment in planned.values()])
+            rows = logits.split([len(segment.logit_indices) for segment in planned.values()])
             for (job, segment), own in zip(planned.items(), rows, strict=True):
                 with self._failing(job):
                     job.absorb(segment, own)

@@ -16,8 +16,8 @@ from agent_runtime.engine.kv_cache.pages import Page, Segment, Sequence
 from agent_runtime.engine.layers import weights
 from agent_runtime.engine.layers.cuda_graphs import record_on_cuda
 from agent_runtime.engine.layers.quantization import QuantMethod, Unquantized, candidates
-from agent_runtime.engine.models.architecture import FAMILIES, Architecture
 from agent_runtime.engine.models.hf_fallback import HFFallbackModel
+from agent_runtime.engine.models.registry import ARCHITECTURES, find_architecture
 from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.errors import ConfigError, ModelError, cause_of
 
@@ -58,7 +58,7 @@ def load_checkpoint(
     """`probe` is some ordinary text, on which each kernel is compared with the stock model."""
     kernels = candidates(device, quantize)
     checkpoint = _Checkpoint(folder, probe, device)
-    if not checkpoint.model.is_known:
+    if checkpoint.architecture is None:
         return checkpoint.plainly(
             next(k for k in kernels if isinstance(k, Unquantized) and not k.graphs)
         )
@@ -84,7 +84,8 @@ class _Checkpoint:
 
         self._folder, self._probe, self._device = folder, probe, device
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        self.model = Architecture(config.get_text_config())
+        self._config = config.get_text_config()
+        self.architecture = find_architecture(self._config)
         if getattr(config, "quantization_config", None):
             raise ModelError(f"{folder} is already quantised. Use the model's original weights.")
 
@@ -101,8 +102,11 @@ class _Checkpoint:
 
     def from_stock(self, kernel: QuantMethod) -> LoadedModel:
         log.info("Preparing the %s weights", kernel.name)
+        assert self.architecture is not None
         state, reference = self._stock
-        encoded = weights.encode(self.model.tensors(state), kernel) | {"reference": reference}
+        encoded = weights.encode(self.architecture.convert(state), kernel) | {
+            "reference": reference
+        }
         source = weights.Weights(kernel, self._device, set(encoded), encoded.pop)
         if kernel.quantised:
             place = self._file(kernel), self._fingerprint(kernel)
@@ -116,7 +120,7 @@ class _Checkpoint:
         return loaded
 
     def plainly(self, kernel: Unquantized) -> LoadedModel:
-        name = self.model.config.model_type
+        name = self._config.model_type
         log.warning(
             "The %s architecture takes the plain path, in %s, which is slower.", name, kernel.name
         )
@@ -127,7 +131,7 @@ class _Checkpoint:
                 return loaded
         raise ModelError(
             f"The engine does not run the architecture {name!r}, whose state it cannot roll back. "
-            f"Use one of {', '.join(FAMILIES)}, or another that has only attention layers."
+            f"Use one of {', '.join(ARCHITECTURES)}, or another that has only attention layers."
         )
 
     @cached_property
@@ -156,10 +160,11 @@ class _Checkpoint:
         return model, logits.contiguous()
 
     def _check(self, source: weights.Weights) -> LoadedModel:
+        assert self.architecture is not None
         reference = source.read("reference")
-        graphs = isinstance(source.kernel, Unquantized) and source.kernel.graphs
+        graphs = isinstance(source.quant_method, Unquantized) and source.quant_method.graphs
         return self._compare(
-            Transformer(self.model, source, record_on_cuda if graphs else None), reference
+            Transformer(self.architecture, source, record_on_cuda if graphs else None), reference
         )
 
     def _compare(self, network: Transformer | HFFallbackModel, reference: Tensor) -> LoadedModel:
@@ -174,7 +179,7 @@ class _Checkpoint:
         expected, seen = reference.float().log_softmax(1), torch.cat(rows).log_softmax(1)
         # The first token is an attention sink, whose own prediction is chaotic and never used.
         divergence = (expected.exp() * (expected - seen)).sum(1)[1:].mean()
-        return LoadedModel(network, self._fingerprint(network.kernel), float(divergence))
+        return LoadedModel(network, self._fingerprint(network.quant_method), float(divergence))
 
     def _file(self, kernel: QuantMethod) -> Path:
         place = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:16]

@@ -69,7 +69,7 @@ class RequestState:
             return self._plan(rows, allowance)
         start = self.sequence.length
         segment = self._plan(self.sight.readable(start, rows), allowance)
-        return replace(segment, seen=self.sight.seen(start, len(segment.tokens)))
+        return replace(segment, images=self.sight.seen(start, len(segment.tokens)))
 
     def _plan(self, rows: int, allowance: DraftBudget) -> Segment:
         prompt, start = self.request.prompt, self.sequence.length
@@ -91,7 +91,9 @@ class RequestState:
         was_prefilling, kept = self.prefilling, len(segment.tokens)
         chosen: list[int] = []
         ended = False
-        for position, row, step in zip(segment.wanted, logits, [*self._draft, None], strict=False):
+        for position, row, step in zip(
+            segment.logit_indices, logits, [*self._draft, None], strict=False
+        ):
             kept = position + 1
             if self.request.bias:
                 for token, bias in self.request.bias(self.output + chosen).items():
@@ -108,7 +110,7 @@ class RequestState:
         if was_prefilling:
             total = len(self.request.prompt)
             self.emit(Prefilled(min(self.sequence.length, total), total))
-        if segment.wanted:
+        if segment.logit_indices:
             self._extend(chosen)
         if (ended or not self.unread) and not self._looped:
             self.reason = "end"

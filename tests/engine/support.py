@@ -14,8 +14,8 @@ from agent_runtime.engine.kv_cache.pins import PinStore
 from agent_runtime.engine.layers import weights
 from agent_runtime.engine.layers.quantization import Unquantized
 from agent_runtime.engine.model_runner import ModelRunner
-from agent_runtime.engine.models.architecture import Architecture
 from agent_runtime.engine.models.hf_fallback import HFFallbackModel
+from agent_runtime.engine.models.registry import find_architecture
 from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.engine.options import EngineOptions
 from agent_runtime.engine.request import Decoded, EngineRequest, Finished, Prefilled
@@ -38,10 +38,10 @@ BYTES = LLTokenizer(TokenizerWrapper(_Bytes()))
 
 def network_of(stock, kernel=None, record=None):
     kernel = kernel or Unquantized("fp32", torch.float32)
-    model = Architecture(stock.config)
-    if not model.is_known:
+    model = find_architecture(stock.config)
+    if model is None:
         return HFFallbackModel(stock, kernel, torch.device("cpu"))
-    encoded = weights.encode(model.tensors(stock.state_dict()), kernel)
+    encoded = weights.encode(model.convert(stock.state_dict()), kernel)
     source = weights.Weights(kernel, torch.device("cpu"), set(encoded), encoded.pop)
     network = Transformer(model, source, record)
     network.page = replace(network.page, tokens=PAGE)

@@ -1,11 +1,17 @@
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 
 from agent_runtime.engine.kv_cache.pages import Page, Segment, Sequence
 from agent_runtime.engine.layers import attention
+from agent_runtime.engine.layers.dense import gated_mlp
 from agent_runtime.engine.model_loader import load_checkpoint
+from agent_runtime.engine.models.llama import Llama
+from agent_runtime.engine.models.qwen3 import Qwen3
+from agent_runtime.engine.models.registry import ARCHITECTURES
+from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.engine.request import CacheScope
 from agent_runtime.errors import ModelError
 from tests.engine.support import PAGE, VOCABULARY, network_of, runner_of, stock_logits
@@ -29,6 +35,7 @@ FAMILIES = [
     ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
     ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0} | _ORIGINAL}),
     ("smollm3", {"no_rope_layer_interval": 2}),
+    ("smollm3", {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 9}),
     ("qwen3_5_text", {}),
     ("gemma4_text", _GEMMA4),
 ]
@@ -91,6 +98,41 @@ def test_recorded_passes_pad_their_rows_and_reuse_their_buffers(stock):
     for tokens in ([1, 2, 3, 4], [9, 8, 7], [5], list(range(70))):
         assert_matches(run_alone(network, tokens), stock_logits(stock, tokens))
     assert len(replays) == 3 * 2 * stock.config.num_hidden_layers
+
+
+class Qwen3Moe(Qwen3):
+    """All that a mixture of experts needs, to show that an architecture takes one file."""
+
+    def attention_config(self, layer):
+        return replace(Llama.attention_config(self, layer), qk_norm_eps=self.config.rms_norm_eps)
+
+    def convert_mlp(self, state, layer):
+        yield f"{layer}.router", state["mlp.gate.weight"].float()
+        for expert in range(self.config.num_experts):
+            yield f"{layer}.{expert}.up.matrix", state["mlp.experts.gate_up_proj"][expert]
+            yield f"{layer}.{expert}.down.matrix", state["mlp.experts.down_proj"][expert]
+
+    def build_mlp(self, weights, layer):
+        router = weights.take(f"{layer}.router")
+        experts = [gated_mlp(weights, f"{layer}.{i}") for i in range(self.config.num_experts)]
+
+        def mlp(x):
+            shares, chosen = (x.float() @ router.T).softmax(1).topk(self.config.num_experts_per_tok)
+            output = torch.zeros(x.shape)
+            for expert in chosen.unique().tolist():
+                tokens, ranks = torch.where(chosen == expert)
+                output[tokens] += experts[expert](x[tokens]) * shares[tokens, ranks, None]
+            return output
+
+        return mlp
+
+
+def test_a_mixture_of_experts_is_one_subclass(tmp_path, monkeypatch):
+    monkeypatch.setitem(ARCHITECTURES, "qwen3_moe", Qwen3Moe)
+    sizes = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    random_model("qwen3_moe", VOCABULARY, **sizes).save_pretrained(tmp_path)
+    loaded = load_checkpoint(tmp_path, list(range(40)), torch.device("cpu"), None)
+    assert isinstance(loaded.model, Transformer) and loaded.divergence < 1e-6
 
 
 def test_a_model_that_cannot_be_rolled_back_is_refused_by_name(tmp_path):

@@ -25,7 +25,7 @@ def folder(tmp_path, llama):
 
 
 def kernel_for(folder, quantize="auto"):
-    return load_checkpoint(folder, PROBE, CPU, quantize).model.kernel.name
+    return load_checkpoint(folder, PROBE, CPU, quantize).model.quant_method.name
 
 
 @pytest.mark.parametrize("kernel", WORKING, ids=lambda kernel: kernel.name)
@@ -77,7 +77,7 @@ def test_a_cpu_without_vnni_gets_weights_that_cannot_overflow(folder):
         "import pathlib, sys, torch; from agent_runtime.engine.model_loader import load_checkpoint;"
         "loaded = load_checkpoint(pathlib.Path(sys.argv[1]), [*range(40)], "
         "torch.device('cpu'), 'auto');"
-        "print(loaded.model.kernel.name)"
+        "print(loaded.model.quant_method.name)"
     )
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     done = subprocess.run(
@@ -89,7 +89,7 @@ def test_a_cpu_without_vnni_gets_weights_that_cannot_overflow(folder):
 @pytest.mark.parametrize("quantize", ["auto", "int4"])
 def test_a_second_start_never_loads_the_stock_weights(folder, monkeypatch, quantize):
     first = load_checkpoint(folder, PROBE, CPU, quantize)
-    if not first.model.kernel.quantised:
+    if not first.model.quant_method.quantised:
         pytest.skip("no quantised kernel works on this CPU")
     monkeypatch.delattr(model_loader._Checkpoint, "_stock")
     assert load_checkpoint(folder, PROBE, CPU, quantize).divergence == pytest.approx(
@@ -108,7 +108,7 @@ def test_stale_or_damaged_quantised_weights_are_made_again(folder, home, change)
     else:
         file.write_bytes(sound[:-50_000] + b"\x7f" * 50_000 * (change == "overwritten"))
     second = load_checkpoint(folder, PROBE, CPU, "auto")
-    assert second.model.kernel.name == "int8"
+    assert second.model.quant_method.name == "int8"
     assert (
         (file.read_bytes() == sound)
         == (second.fingerprint == first.fingerprint)

@@ -143,6 +143,6 @@ class Segment:
 
     sequence: Sequence
     tokens: list[int]
-    wanted: list[int]
+    logit_indices: list[int]
     """The positions in `tokens` whose logits are needed."""
-    seen: MultimodalInputs | None = None
+    images: MultimodalInputs | None = None

@@ -1,13 +1,13 @@
 """Causal attention over paged keys and values: multi-head, grouped-query or sliding-window."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from agent_runtime.engine.kv_cache.pages import Segment, Sequence
 from agent_runtime.engine.layers.weights import Weights
-from agent_runtime.engine.models.architecture import Architecture, LayerSpec
 
 _MAX_SCORES = 1 << 26
 _CACHED_SCORES = 1 << 21
@@ -38,7 +38,7 @@ class Span:
         return self._masks[page, window]
 
 
-def spans(segments: list[Segment], heads: int) -> list[Span]:
+def split_into_spans(segments: list[Segment], heads: int) -> list[Span]:
     """Cut segments at page ends, and wherever the scores would take too much memory."""
     found, row = [], 0
     for segment in segments:
@@ -52,17 +52,41 @@ def spans(segments: list[Segment], heads: int) -> list[Span]:
     return found
 
 
+class TokenMixer(Protocol):
+    """The part of a decoder layer that looks at earlier tokens: attention, or a recurrence."""
+
+    def project(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """The work that treats each token alone."""
+
+    def mix(self, projected: Tensor, segments: list[Segment], spans: list[Span], /) -> Tensor:
+        """The work along each sequence, which also updates its cache."""
+
+
+@dataclass(frozen=True)
+class AttentionConfig:
+    """The shape and variant of one attention layer."""
+
+    heads: int
+    kv_heads: int
+    head_size: int
+    window: int | None = None
+    rotary: bool = True
+    qk_norm_eps: float | None = None
+    """If set, each head's queries and keys pass through an RMS norm."""
+    output_gate: bool = False
+
+
 class Attention:
+    """Causal attention that keeps its keys and values in layer `kv_layer` of each page."""
+
     def __init__(
-        self, model: Architecture, layer: LayerSpec, weights: Weights, index: int, slot: int
+        self, config: AttentionConfig, weights: Weights, layer: int, kv_layer: int
     ) -> None:
-        self._layer, self._slot = layer, slot
-        self._heads = model.config.num_attention_heads
-        self._kv_heads = model.config.num_key_value_heads
-        self._size, self._gated, self._eps = model.head_size, model.gated, model.config.rms_norm_eps
-        self._in = weights.linear(f"{index}.in")
-        normed = f"{index}.head_norm" in weights.names
-        self._head_norm = weights.take(f"{index}.head_norm") if normed else None
+        self._config, self._kv_layer = config, kv_layer
+        self._heads, self._kv_heads, self._size = config.heads, config.kv_heads, config.head_size
+        self._in = weights.linear(f"{layer}.in")
+        normed = config.qk_norm_eps is not None
+        self._head_norm = weights.take(f"{layer}.head_norm") if normed else None
 
     def project(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         """Each token's heads: queries, keys, values and any gates."""
@@ -70,9 +94,10 @@ class Attention:
         turned = heads[:, : self._heads + self._kv_heads]
         if self._head_norm is not None:
             turned.copy_(
-                torch.rms_norm(turned.float(), (self._size,), None, self._eps) * self._head_norm
+                torch.rms_norm(turned.float(), (self._size,), None, self._config.qk_norm_eps)
+                * self._head_norm
             )
-        if self._layer.rotary:
+        if self._config.rotary:
             turned = turned[..., : cos.shape[-1]]
             swapped = turned.roll(cos.shape[-1] // 2, -1)
             turned.mul_(cos).addcmul_(swapped, sin)
@@ -87,19 +112,19 @@ class Attention:
             page, offset = divmod(span.position, span.sequence.page_size)
             self._page(span, page)[:, offset : offset + own.shape[1]] = own[first:last]
             mixed[span.rows] = self._attend(own[:first], span, page).transpose(0, 1)
-        if self._gated:
+        if self._config.output_gate:
             mixed *= heads[:, last:].sigmoid()
         return mixed.flatten(1)
 
     def _page(self, span: Span, index: int) -> Tensor:
         kv = span.sequence.pages[index].kv
         assert kv is not None
-        return kv[self._slot]
+        return kv[self._kv_layer]
 
     def _attend(self, queries: Tensor, span: Span, last: int) -> Tensor:
         # Products over whole pages keep to a few shapes and copy nothing. On a CPU they take a
         # third of the time of the fused attention operator.
-        window, size, count = self._layer.window, span.sequence.page_size, queries.shape[1]
+        window, size, count = self._config.window, span.sequence.page_size, queries.shape[1]
         first = max(0, span.position - window + 1) // size if window else 0
         grouped = (queries * self._size**-0.5).reshape(self._kv_heads, -1, self._size)
         pages = [self._page(span, index).chunk(2) for index in range(first, last + 1)]

@@ -1,6 +1,7 @@
 """Qwen3.5's gated delta rule, with a state that can stop at any token of a pass."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +10,6 @@ from torch.nn import functional as F
 from agent_runtime.engine.kv_cache.pages import RecurrentState, Segment, Sequence
 from agent_runtime.engine.layers.attention import Span
 from agent_runtime.engine.layers.weights import Weights
-from agent_runtime.engine.models.architecture import Architecture
 
 _CHUNK = 64
 
@@ -43,11 +43,10 @@ def _delta_rule(
 
 
 class GatedDeltaNet:
-    def __init__(self, model: Architecture, weights: Weights, index: int) -> None:
-        config = model.config
+    def __init__(self, config: Any, weights: Weights, index: int) -> None:
         self._key_heads, self._heads = config.linear_num_key_heads, config.linear_num_value_heads
         self._key_size, self._size = config.linear_key_head_dim, config.linear_value_head_dim
-        self._eps, self._dtype = config.rms_norm_eps, weights.kernel.dtype
+        self._eps, self._dtype = config.rms_norm_eps, weights.quant_method.dtype
         self._names = f"{index}.recent", f"{index}.memory"
         self._in = weights.linear(f"{index}.in")
         self._gates, self._conv, self._decay, self._decay_bias, self._norm = (

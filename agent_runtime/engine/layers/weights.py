@@ -18,7 +18,7 @@ log = logging.getLogger("agent_runtime")
 
 @dataclass(frozen=True)
 class Weights:
-    kernel: QuantMethod
+    quant_method: QuantMethod
     device: torch.device
     names: Collection[str]
     read: Callable[[str], Tensor]
@@ -28,10 +28,12 @@ class Weights:
         return self.read(name).to(self.device)
 
     def linear(self, name: str, *, precise: bool = False) -> Linear:
-        product = self.kernel.linear(lambda part: self.take(f"{name}.{part}"), precise=precise)
+        product = self.quant_method.linear(
+            lambda part: self.take(f"{name}.{part}"), precise=precise
+        )
         if f"{name}.bias" not in self.names:
             return product
-        bias = self.take(f"{name}.bias").to(self.kernel.dtype)
+        bias = self.take(f"{name}.bias").to(self.quant_method.dtype)
         return lambda x: product(x).add_(bias)
 
 

@@ -18,7 +18,7 @@ class HFFallbackModel:
 
     def __init__(self, model: Any, kernel: QuantMethod, device: torch.device) -> None:
         config = model.config.get_text_config()
-        self._model, self.kernel, self.device = model.to(device), kernel, device
+        self._model, self.quant_method, self.device = model.to(device), kernel, device
         self.context_limit: int = config.max_position_embeddings
         self.page = PageShape(0, 0, self.context_limit, 0, kernel.dtype, device)
 
@@ -35,12 +35,12 @@ class HFFallbackModel:
         for layer in range(len(sequence.state) // 2):
             cache.update(sequence.state[f"{layer}.keys"], sequence.state[f"{layer}.values"], layer)
         tokens = torch.tensor([segment.tokens], device=self.device)
-        wanted = torch.tensor(segment.wanted or [0], device=self.device)
+        wanted = torch.tensor(segment.logit_indices or [0], device=self.device)
         logits: Tensor = self._model(
             tokens, cache=cache, use_cache=True, logits_to_keep=wanted
         ).logits
         sequence.pending.append(partial(_state, cache, sequence.length))
-        return logits[0, : len(segment.wanted)].float()
+        return logits[0, : len(segment.logit_indices)].float()
 
 
 def _state(cache: Any, start: int, kept: int) -> RecurrentState:

@@ -26,7 +26,7 @@ class VisionEncoder:
 
     def __init__(self, folder: Path, config: Any, network: Transformer) -> None:
         self.folder, self._config = folder, config
-        self._dtype, self._device = network.kernel.dtype, network.device
+        self._dtype, self._device = network.quant_method.dtype, network.device
         self._lock = threading.Lock()
         self._recent: dict[tuple[str | None, int], Tensor] = {}
 

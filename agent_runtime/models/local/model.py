@@ -65,7 +65,7 @@ class LocalModel:
         self.takes = frozenset[Modality](["image"] if pictures else [])
         self._transcript = PromptEncoder(vocabulary, dialect, think=think, pictures=pictures)
         self._think, self._pictures = think, pictures
-        self.kernel = network.kernel.name
+        self.kernel = network.quant_method.name
         self.context_limit = engine.context_limit
         self.context_tokens = 4096 if cpu else 32768
 
