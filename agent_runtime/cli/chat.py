@@ -4,11 +4,13 @@ import shlex
 import sys
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING
 
 import click
 
+from agent_runtime._utils.text import decode_text
 from agent_runtime.cli.run import RUN, follow, report
 from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command
 from agent_runtime.cli.terminal import Terminal, counted, escape_controls
@@ -44,9 +46,11 @@ def chat(args: Args, terminal: Terminal) -> None:
     repl = _Repl(agent, conversation, terminal, args)  # Checks --attach before the model loads.
     with agent:
         repl.greet()
-        while (line := _read(interactive)) not in (None, "/quit", "/exit"):
+        for line in _typed_lines() if interactive else _piped_lines():
+            if line in ("/quit", "/exit"):
+                break
             try:
-                repl.handle(line or "")
+                repl.handle(line)
             except AgentRuntimeError as error:
                 if not interactive:
                     raise
@@ -128,25 +132,27 @@ class _Repl:
         self._terminal.report(parts, [("Part", "Tokens", ""), *rows])
 
 
-def _read(interactive: bool) -> str | None:
+def _piped_lines() -> Iterator[str]:
+    # A file is decoded whole. A pipe goes line by line, as its writer may wait for each answer.
+    stream = sys.stdin.buffer
+    for chunk in [stream.read()] if stream.seekable() else stream:
+        yield from map(str.strip, decode_text(chunk, "stdin").split("\n"))
+
+
+def _typed_lines() -> Iterator[str]:
     while True:
         try:
-            if not interactive:
-                line = sys.stdin.buffer.readline()
-                return line.decode("utf-8-sig").strip() if line else None
             # Line editing needs the real stdout, which the command otherwise keeps for answers.
-            redirected, sys.stdout = sys.stdout, sys.__stdout__
-            try:
-                return input("> " if sys.stdout and sys.stdout.isatty() else "").strip()
-            finally:
-                sys.stdout = redirected
+            with redirect_stdout(sys.__stdout__):
+                line = input("> " if sys.stdout and sys.stdout.isatty() else "")
+            yield line.strip()
         except EOFError:
             print(file=sys.stderr)
-            return None
+            return
         except UnicodeError as error:
             raise ConfigError(f"The input is not UTF-8: {error}") from None
         except KeyboardInterrupt as interrupt:
-            if interrupt.args or not interactive:
+            if interrupt.args:
                 raise
             print(file=sys.stderr)
 

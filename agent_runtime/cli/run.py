@@ -32,7 +32,7 @@ def run(args: Args, terminal: Terminal) -> int:
     A PROMPT of - is read from stdin.
     """
     gc.set_threshold(50_000)  # Fewer collections make the imports faster.
-    prompt = _read_stdin() if args.prompt == "-" else args.prompt
+    prompt = decode_text(sys.stdin.buffer.read(), "stdin") if args.prompt == "-" else args.prompt
     ask = terminal.confirm if sys.stdin and sys.stdin.isatty() else None
     agent = agent_from(args, ask)
     # Called before the agent opens, so that a bad request fails before the model loads.
@@ -72,10 +72,6 @@ def report(result: Result, seconds: float, args: Args, terminal: Terminal) -> in
         terminal.note(f"Stopped with no answer: {result.stop_reason}.", "yellow")
         return NO_ANSWER
     return 0
-
-
-def _read_stdin() -> str:
-    return decode_text(sys.stdin.buffer.read(), "The prompt on stdin")
 
 
 def _save_files(result: Result, args: Args, terminal: Terminal) -> None:

@@ -2,14 +2,15 @@
 
 import hashlib
 import inspect
+import linecache
 import symtable
 import sys
 import traceback
-from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from agent_runtime._utils.text import read_text
 from agent_runtime.errors import ConfigError
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import Tool
@@ -37,24 +38,22 @@ def _load_file(file: Path) -> list[Any]:
     """Its `__all__`, or else the public functions and tools that it defines itself."""
     # A name of its own, so that a file called `time.py` replaces no module.
     name = f"_agent_tools_{hashlib.sha256(bytes(file.resolve())).hexdigest()[:12]}"
-    loader = SourceFileLoader(name, str(file))
-    spec = spec_from_loader(name, loader)
-    assert spec is not None
-    module = sys.modules[name] = module_from_spec(spec)
+    source, module = read_text(file), ModuleType(name)
+    module.__file__, sys.modules[name] = str(file), module
+    # For tracebacks and `inspect`, which would read the file as UTF-8.
+    linecache.cache[str(file)] = (len(source), None, source.splitlines(keepends=True), str(file))
     sys.path.append(str(file.parent.resolve()))  # It may import its neighbours.
     try:
-        loader.exec_module(module)
+        exec(compile(source, file, "exec"), vars(module))
         if hasattr(module, "__all__"):
             return [getattr(module, public) for public in module.__all__]
-        symbols = symtable.symtable(loader.get_source(name) or "", str(file), "exec").get_symbols()
+        symbols = symtable.symtable(source, str(file), "exec").get_symbols()
     except (Exception, SystemExit) as error:
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
         ]
         place = f"{file}, line {lines[-1]}" if lines else file
-        misread = not lines and any(sign in str(error) for sign in ("null bytes", "can't decode"))
-        hint = ". Save it as UTF-8." * misread
-        raise ConfigError(f"Cannot load {place}: {type(error).__name__}: {error}{hint}") from None
+        raise ConfigError(f"Cannot load {place}: {type(error).__name__}: {error}") from None
     defined = [s.get_name() for s in symbols if s.is_assigned() and not s.is_imported()]
     values = [vars(module).get(public) for public in defined if not public.startswith("_")]
     return [

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import tempfile
 import time
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ MAX_NEEDLES = 1000
 
 @dataclass(frozen=True)
 class Needle:
+    """A fact to hide, the questions that ask for it, and their answer."""
+
     fact: str
     questions: dict[str, str]
     answer: str
@@ -64,10 +67,10 @@ def evaluate_needle(
     """Each question is a run of its own. `text` is a path of filler, repeated as needed."""
     if count > MAX_NEEDLES:
         raise ConfigError(f"There can be at most {MAX_NEEDLES} needles.")
-    chance = random.Random(seed)
-    facts = _facts(chance)
+    rng = random.Random(seed)
+    facts = _facts(rng)
     lines = _filler(text) if text else _program_text()
-    size, needles = _hide(model, lines, facts, tokens, count, chance)
+    size, needles = _hide(model, lines, facts, tokens, count, rng)
     started, peak = time.monotonic(), 0
     scores = {kind: [[0, 0] for _ in range(_DEPTHS)] for kind in needles[0].questions}
     missed = []
@@ -76,7 +79,7 @@ def evaluate_needle(
         for number, needle in enumerate(needles):
             for kind, question in needle.questions.items():
                 result = agent.run(question, attachments=[file])
-                found = needle.answer in str(result.output).replace(",", "")
+                found = _states(str(result.output), needle.answer)
                 score = scores[kind][number * _DEPTHS // count]
                 score[:] = score[0] + found, score[1] + 1
                 peak = max(peak, result.usage.peak_prompt_tokens)
@@ -96,16 +99,21 @@ def evaluate_needle(
     }
 
 
-def _facts(chance: random.Random) -> list[Needle]:
+def _states(output: str, answer: str) -> bool:
+    """Whether the answer is the only long number given, so that a list of guesses fails."""
+    return set(re.findall(r"\d{5,}", output.replace(",", ""))) == {answer}
+
+
+def _facts(rng: random.Random) -> list[Needle]:
     """Every place has a fact of every form, so neither a name nor a form alone finds one."""
     names = [f"{a}{b}{c}".title() for a in _SYLLABLES for b in _SYLLABLES for c in _ENDINGS]
     facts = []
-    for place in chance.sample(names, _PLACES):
+    for place in rng.sample(names, _PLACES):
         for fact, same, other in _FORMS:
-            answer = str(chance.randrange(10_000, 100_000))
+            answer = str(rng.randrange(10_000, 100_000))
             questions = {"same words": same.format(place), "reworded": other.format(place)}
             facts.append(Needle(fact.format(place, answer), questions, answer))
-    chance.shuffle(facts)
+    rng.shuffle(facts)
     return facts
 
 
@@ -115,10 +123,10 @@ def _hide(
     facts: list[Needle],
     tokens: int,
     count: int,
-    chance: random.Random,
+    rng: random.Random,
 ) -> tuple[int, list[Needle]]:
     """Make `lines` about `tokens` long, with facts spread evenly. Returns those to ask for."""
-    sample = chance.choices(lines, k=2000)
+    sample = rng.choices(lines, k=2000)
     each = model.count(Prompt("", (), (UserMessage("\n".join(sample)),))) / len(sample)
     length = max(count, int(tokens / each))
     lines[:] = (lines * (length // len(lines) + 1))[:length]

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.bfcl.data import load_cases, to_tool
-from agent_runtime.evals.reading import read_json, read_json_lines
+from agent_runtime.evals.reading import read_data, read_json_lines
 from agent_runtime.retrieval.embeddings import EmbedderSource, load_embedder
 from agent_runtime.retrieval.proximity import clip
 from agent_runtime.tools.index import ToolIndex
@@ -26,6 +26,8 @@ CUTOFFS = (5, 8, 20)
 
 @dataclass(frozen=True)
 class Query:
+    """A request, and the names of the tools that it needs."""
+
     category: str
     text: str
     needed: frozenset[str]
@@ -107,7 +109,7 @@ class _TooleRow(BaseModel):
 
 
 def _toole(folder: Path) -> tuple[list[Tool], list[Query]]:
-    described = read_json(folder / "tools.json", dict[str, str])
+    described = read_data(folder / "tools.json", dict[str, str])
     tools = [Tool(name, text, {"type": "object"}, dict) for name, text in described.items()]
     rows = read_json_lines(folder / "queries.jsonl", _TooleRow)
     return tools, [Query("toole", row.query, frozenset(row.tools)) for row in rows]

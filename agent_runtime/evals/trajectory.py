@@ -79,6 +79,8 @@ def _request(user: UserMessage) -> Json:
 
 def _turn(reply: AssistantMessage, results: ToolResultsMessage | None, index: int) -> Json:
     step: Json = {"source": "agent", "message": reply.text, "metrics": _metrics(reply.usage)}
+    if reply.thought:
+        step["reasoning_content"] = reply.thought
     if reply.timing:
         step |= {"timestamp": _iso(reply.timing.started), "extra": {"timing": asdict(reply.timing)}}
     made = results.calls if results else [Call(call.name, call.arguments) for call in reply.calls]

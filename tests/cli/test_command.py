@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_runtime import ConfigError, Conversations
+from agent_runtime import ConfigError, Conversations, cli
 from agent_runtime.cli import setup
 from agent_runtime.cli.terminal import escape_controls
 from agent_runtime.cli.tool_files import load_tools
@@ -178,10 +178,33 @@ def test_a_tool_file_gives_its_own_public_functions(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_a_tool_file_in_another_encoding_is_told_how_to_be_saved(tmp_path, encoding):
-    (tmp_path / "tools.py").write_text('def café():\n    """Café."""\n', encoding)
-    with pytest.raises(ConfigError, match="Save it as UTF-8"):
-        load_tools(tmp_path)
+def test_a_tool_file_may_be_in_another_encoding(tmp_path, encoding):
+    (tmp_path / "tools.py").write_text('def café():\n    """Préparer un café crème."""\n', encoding)
+    [function] = load_tools(tmp_path)
+    assert (function.__name__, function.__doc__) == ("café", "Préparer un café crème.")
+
+
+@pytest.mark.parametrize("words", [("run", "-"), ("chat",)])
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_stdin_may_be_a_file_in_another_encoding(home, tmp_path, monkeypatch, words, encoding):
+    model = ScriptedModel(["Oui."])
+    monkeypatch.setattr(setup, "model_from", lambda args: model)
+    (tmp_path / "in").write_text("Où est le café préféré de Zoé?", encoding)
+    with (tmp_path / "in").open() as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert run_command(*words) == (0, "Oui.\n")
+    assert model.prompts[0].messages[-1].text == "Où est le café préféré de Zoé?"
+
+
+def test_doctor_prints_each_result_before_the_next_check(tools, monkeypatch, capsys):
+    def load(args):
+        assert capsys.readouterr().out == f"ok   {tools}: 3 tools\nok   sandbox: Fine.\n"
+        raise ConfigError("No such model.")
+
+    monkeypatch.setattr("agent_runtime.cli.doctor._sandbox", lambda: "Fine.")
+    monkeypatch.setattr(setup, "model_from", load)
+    assert cli.invoke(["doctor", "--tools", str(tools)]) == 1
+    assert capsys.readouterr().out == "FAIL model: No such model.\n"
 
 
 def test_tools_are_searched_with_their_costs():
@@ -219,14 +242,14 @@ def test_doctor_says_what_works_and_how_to_mend_the_rest(tmp_path):
 @pytest.mark.docker
 def test_files_and_plots_are_saved(tmp_path):
     code = "import matplotlib.pyplot as p; p.plot([1, 2]); open('a.txt', 'w').write('made')"
-    invoke(
-        "run",
-        "Go.",
-        "--sandbox",
-        "--save-files",
-        tmp_path,
-        turns=[[["python", {"code": code}]], "ok"],
+    (tmp_path / "a.txt").write_text("mine")
+    words, turns = (
+        ["run", "Go.", "--sandbox", "--save-files", tmp_path],
+        [[["python", {"code": code}]], "ok"],
     )
+    invoke(*words, turns=turns)
+    assert [(tmp_path / name).read_text() for name in ("a.txt", "a-2.txt")] == ["mine", "made"]
+    invoke(*words, "--overwrite", turns=turns)
     assert (tmp_path / "a.txt").read_text() == "made"
     assert next(tmp_path.glob("*.png")).read_bytes().startswith(b"\x89PNG")
 

@@ -294,3 +294,11 @@ def test_an_agent_that_overflows_its_context_is_scored(suite, command, monkeypat
     monkeypatch.setattr(Agent, "arun", overflow)
     _, report = command(*suite(row()), "--json", model=ScriptedModel([]))
     assert (report["could_not_run"], report["trials"][0]["stop_reason"]) == (0, "length")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_task_file_may_be_saved_by_excel_or_powershell(tmp_path, encoding):
+    text = "TASK,PROMPT,ENABLED_TOOLS,GTFA_CLAIMS\nt,Où est le café préféré?,look,À Genève.\n"
+    (tmp_path / "t.csv").write_text(text, encoding)
+    [task] = load_tasks(tmp_path / "t.csv")
+    assert (task.prompt, task.claims) == ("Où est le café préféré?", ["À Genève."])

@@ -60,9 +60,9 @@ def test_bfcl_pools_the_first_definition_of_each_name(tmp_path, tools):
     [
         ({}, "(?s)No BFCL cases.*ToolE"),
         ({"tools.json": "{}"}, "Cannot read .*queries.jsonl"),
-        ({"tools.json": "[]"}, "tools.json: Input should be an object"),
+        ({"tools.json": "[]"}, "tools.json: the top level: Input should be a valid dict"),
         ({"tools.json": "{}", "queries.jsonl": "\n"}, "nothing to score"),
-        ({"tools.json": "{}", "queries.jsonl": "\n{"}, "line 2: Invalid JSON"),
+        ({"tools.json": "{}", "queries.jsonl": "\n{"}, "line 2 cannot be parsed"),
         ({"tools.json": "{}", "queries.jsonl": '{"query": "a"}'}, "line 1: tools"),
         ({"tools.json": "{}", "queries.jsonl": '{"query": "a", "tools": ["x"]}'}, "needs 'x'"),
     ],

@@ -50,10 +50,10 @@ def test_no_task_or_compose_file_is_passed_over_in_silence(tmp_path, caplog):
         ("gpus = 1", Unsupported, "gpus"),
         ('[verifier]\nnetwork_mode = "public"', Unsupported, "network_mode for one phase"),
         ("[verifier.environment]", Unsupported, "separate verifier"),
-        ("cpus = -1", TaskError, "environment.cpus"),
+        ("cpus = -1", ConfigError, "environment.cpus"),
         ('memory = "lots"', TaskError, "memory must be a size"),
-        ("cpus = =", TaskError, "line 4"),
-        ('[[steps]]\nname = "../x"', TaskError, "steps.0.name"),
+        ("cpus = =", ConfigError, "line 4"),
+        ('[[steps]]\nname = "../x"', ConfigError, "steps.0.name"),
         ('env = { A = "${HOME}" }', TaskError, "--env HOME"),
     ],
 )

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -64,3 +65,14 @@ def test_the_built_in_agent_takes_its_flags(tmp_path, monkeypatch):
     monkeypatch.setattr("agent_runtime.cli.setup.model_from", lambda args: model)
     [trial] = evaluate(harbor(tmp_path / "t"), "runtime", "--budget-tokens=1")["trials"]
     assert (trial["stop_reason"], trial["reward"]) == ("budget", 0)
+
+
+def test_an_interrupted_run_of_an_earlier_release_resumes(home, tmp_path, monkeypatch):
+    task = harbor(tmp_path / "t", "gpus = 1")
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.metadata.version", lambda name: "0.2.9")
+        first = evaluate(task, "nop")
+    Path(first["folder"], "results.json").unlink()
+    second = evaluate(task, "nop")
+    assert first["configuration"]["version"] != second["configuration"]["version"]
+    assert (second["folder"], second["trials"]) == (first["folder"], first["trials"])

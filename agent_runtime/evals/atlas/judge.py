@@ -44,11 +44,15 @@ _VERDICT = OutputSpec(
 
 @dataclass(frozen=True)
 class ClaimScore:
+    """The judge's score for one claim: 1, 0.5, 0, or None if it was not judged."""
+
     claim: str
     score: float | None
 
 
 class Judge(Agent):
+    """An agent that decides whether an answer states a claim."""
+
     def __init__(self, model: ModelSource) -> None:
         examples = (f"{_question(a, fact)} {v}" for a, fact, v in _EXAMPLES)
         instructions = "\n\n".join([_INSTRUCTIONS, *examples])
@@ -67,7 +71,7 @@ class Judge(Agent):
 
 
 async def measure(judge: Judge, tasks: Sequence[AtlasTask]) -> dict[str, Any]:
-    """How often it gives 1 for the tasks' right answers and 0 for their wrong ones."""
+    """How often the judge gives 1 for the tasks' right answers and 0 for their wrong ones."""
     known = [(task, *answer) for task in tasks for answer in task.known_answers]
     verdicts: list[dict[str, Any]] = []
     for task, answer, expected in known:
@@ -87,7 +91,7 @@ async def measure(judge: Judge, tasks: Sequence[AtlasTask]) -> dict[str, Any]:
 
 
 async def spot_check(judge: Judge, tasks: Sequence[AtlasTask]) -> tuple[bool, dict[str, Any]]:
-    """Whether it may score these tasks, and what the results say of it."""
+    """Test the judge on known answers. Returns whether it passed, and facts for the results."""
     known = [task for task in tasks if task.known_answers][:_TASKS_TO_CHECK]
     agreement = (await measure(judge, known))["agreement"] if known else None
     about: dict[str, Any] = {"judge_agreement": agreement}

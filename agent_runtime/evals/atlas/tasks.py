@@ -15,12 +15,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from agent_runtime._utils.text import read_text
 from agent_runtime.errors import ConfigError
+from agent_runtime.evals.reading import MAX_DATA, read_data, read_json_lines, read_text
 from agent_runtime.tools.mcp import MCP
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
-MAX_BYTES = 2**30
 _SETUP_SECONDS = 600
 _BULLET = r"(?m)^\s*(?:[-*•]|\d+[.)])\s+"
 _QUOTED_ITEM = re.compile(r"""\[\s*["'{\u201c\u201e\u2018]""")
@@ -43,7 +42,7 @@ class AtlasTask(BaseModel):
 
     @property
     def known_answers(self) -> list[tuple[str, float]]:
-        """Each with the score that a judge should give it for every claim."""
+        """The known right and wrong answers, each with the score that it should get."""
         both = (self.right_answer, 1.0), (self.wrong_answer, 0.0)
         return [(answer, score) for answer, score in both if answer]
 
@@ -66,11 +65,9 @@ def load_tasks(path: Path) -> list[AtlasTask]:
     file = _task_file(path)
     if file.suffix.lower() not in SUFFIXES:
         raise ConfigError(f"{file} is not a {', '.join(SUFFIXES)} file. Export it as one.")
-    if file.is_file() and file.stat().st_size > MAX_BYTES:
-        raise ConfigError(f"{file} is over {MAX_BYTES // 2**30} GiB. Split it.")
     try:
-        rows = _rows(read_text(file), file.suffix.lower())
-    except (json.JSONDecodeError, csv.Error, RecursionError) as error:
+        rows = _rows(file)
+    except csv.Error as error:
         raise ConfigError(f"{file} cannot be parsed: {error}.") from None
     tasks = [_task(row, f"Task {number} of {file}") for number, row in enumerate(rows, 1)]
     if not tasks:
@@ -81,13 +78,14 @@ def load_tasks(path: Path) -> list[AtlasTask]:
     return tasks
 
 
-def _rows(text: str, suffix: str) -> list[Any]:
-    if suffix == ".json":
-        rows = json.loads(text)
+def _rows(file: Path) -> list[Any]:
+    if file.suffix.lower() == ".jsonl":
+        return read_json_lines(file, object)
+    if file.suffix.lower() == ".json":
+        rows = read_data(file, object)
         return rows if isinstance(rows, list) else [rows]
-    if suffix == ".jsonl":
-        return [_line(text, line) for line in re.finditer(r"\S.*", text)]
-    csv.field_size_limit(MAX_BYTES)  # A row's TRAJECTORY can be far past the default.
+    text = read_text(file, MAX_DATA)
+    csv.field_size_limit(MAX_DATA)  # A row's TRAJECTORY can be far past the default.
     header = _HEADER.search(text)  # A title, or Excel's `sep=` line, may stand above it.
     text = text[header.start() :] if header else text.lstrip()
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
@@ -96,13 +94,6 @@ def _rows(text: str, suffix: str) -> list[Any]:
     if doubled := [f.alias for f in AtlasTask.model_fields.values() if names[f.alias or ""] > 1]:
         raise csv.Error(f"more than one column is named {doubled[0]}")
     return [row for row in table if not all(map(_blank, row.values()))]
-
-
-def _line(text: str, line: re.Match[str]) -> Any:
-    try:
-        return json.loads(line[0])
-    except json.JSONDecodeError as error:
-        raise json.JSONDecodeError(error.msg, text, line.start() + error.pos) from None
 
 
 def _task(row: object, where: str) -> AtlasTask:
@@ -139,7 +130,7 @@ def _items(cell: object, *separators: str) -> object:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(text)
-        if _QUOTED_ITEM.match(text):  # As text, all its items would pass for one.
+        if _QUOTED_ITEM.match(text):  # Read as plain text, its items would become one.
             raise ValueError(f"{text!r:.100} is not a valid list. Check its quotes and spaces")
     separator = next((s for s in separators if re.search(s, text)), separators[-1])
     return [part for part in re.split(separator, text) if part.strip()]
@@ -169,12 +160,12 @@ def suite_servers(path: Path) -> Iterator[list[MCP]]:
 
 def _set_up(script: Path, workspace: str) -> None:
     try:
-        # As text, or with CRLF `sh` would end each file name and value in a carriage return.
-        text = script.read_text(encoding="utf-8-sig", errors="surrogateescape")
+        # Decoded first, since `sh` would take the CR of a CRLF as part of a name or value.
+        text = read_text(script, MAX_DATA)
         subprocess.run(
             ["sh", "-ec", 'eval "$(cat)"', script],
             cwd=workspace,
-            input=text.encode(errors="surrogateescape"),
+            input=text.encode(),
             capture_output=True,
             timeout=_SETUP_SECONDS,
             check=True,

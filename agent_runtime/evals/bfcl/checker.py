@@ -56,7 +56,7 @@ def _value_fits(value: Any, accepted: list[Any], schema: dict[str, Any]) -> bool
     if kind is float and type(value) is int:
         value = float(value)
     if (labelled := _labelled_type(accepted, kind)) is not kind:
-        # The label is a variable's name or the like, and is compared to the letter.
+        # The label is a variable's name or the like, and must match exactly.
         return type(value) in (kind, labelled) and value in accepted
     if kind is not value.__class__:
         return False

@@ -25,6 +25,8 @@ Answer = dict[str, dict[str, list[Any]]]
 
 @dataclass(frozen=True)
 class Case:
+    """One single-turn question, with its functions and the calls that are accepted."""
+
     id: str
     category: str
     instructions: str

@@ -11,14 +11,14 @@ from itertools import accumulate
 from typing import Any
 
 from agent_runtime.evals.report import wording
-from agent_runtime.evals.report.steps import Step, read_steps, totals
+from agent_runtime.evals.report.steps import ReportStep, read_steps, totals
 from agent_runtime.evals.report.timeline import lay_out
 from agent_runtime.events import to_jsonable
 
 MAX_ENTRIES = 70_000
-"""Steps and calls on a page. Past it, the longest trajectories lose steps from their middle."""
+"""The most steps and calls on a page. Past it, the longest trajectories lose their middle."""
 MAX_CHARACTERS = 12_000_000
-"""Of messages, arguments and results on a page. Past it, the longest lose their middle."""
+"""The most text on a page. Past it, the longest texts lose their middle."""
 MAX_TEXT = 100_000
 _STEPS_A_PART = 25
 _COLUMNS = 7
@@ -27,6 +27,8 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u
 
 @dataclass(frozen=True)
 class Section:
+    """One trial or conversation on the page."""
+
     name: str
     facts: Mapping[str, object]
     trajectory: dict[str, Any] | None = None
@@ -38,7 +40,7 @@ class _Shown:
     name: str
     facts: dict[str, Any]
     totals: dict[str, int]
-    parts: list[list[Step]]
+    parts: list[list[ReportStep]]
 
 
 def render_report(title: str, facts: Mapping[str, object], sections: Sequence[Section]) -> str:
@@ -84,8 +86,8 @@ def _fit(sections: Sequence[Section]) -> list[_Shown]:
     ]
 
 
-def _parts(steps: list[Step], most: int) -> list[list[Step]]:
-    """Stretches short enough for a readable timeline, with about `most` entries in all."""
+def _parts(steps: list[ReportStep], most: int) -> list[list[ReportStep]]:
+    """Split the steps into runs that fit one timeline, keeping about `most` entries in all."""
     stretches = [steps]
     if sum(map(_entries, steps)) > most:
         head, tail = (
@@ -96,7 +98,7 @@ def _parts(steps: list[Step], most: int) -> list[list[Step]]:
     return [s[n : n + _STEPS_A_PART] for s in stretches for n in range(0, len(s), _STEPS_A_PART)]
 
 
-def _entries(step: Step) -> int:
+def _entries(step: ReportStep) -> int:
     return 1 + len(step.calls)
 
 
@@ -111,7 +113,7 @@ def _fair_share(sizes: Iterable[int], total: int) -> int:
 
 
 def _columns(sections: Sequence[_Shown]) -> list[str]:
-    """The first facts that have a plain value, other than the section's name, somewhere."""
+    """The summary table's columns: the first facts that hold a scalar in any section."""
     plain = (
         name
         for section in sections

@@ -9,7 +9,9 @@ from agent_runtime.messages import Timing
 
 
 @dataclass(frozen=True)
-class ShownCall:
+class ReportCall:
+    """A tool call and its result, as text for the page."""
+
     name: str
     arguments: str
     result: str
@@ -19,25 +21,27 @@ class ShownCall:
 
 
 @dataclass(frozen=True)
-class Step:
+class ReportStep:
+    """A message or a model turn, with its calls, as text for the page."""
+
     number: int
     source: str
     text: str
     timestamp: str
     metrics: Mapping[str, Any]
     timing: Timing | None
-    calls: list[ShownCall]
+    calls: list[ReportCall]
 
     @property
     def texts(self) -> list[str]:
         return [self.text, *(text for c in self.calls for text in (c.arguments, c.result))]
 
 
-def read_steps(trajectory: Mapping[str, Any] | None) -> list[Step]:
+def read_steps(trajectory: Mapping[str, Any] | None) -> list[ReportStep]:
     return [_step(step) for step in (trajectory["steps"] if trajectory else ())]
 
 
-def totals(steps: Sequence[Step]) -> dict[str, int]:
+def totals(steps: Sequence[ReportStep]) -> dict[str, int]:
     calls = [call for step in steps for call in step.calls]
     return {
         "turns": sum(step.source == "agent" for step in steps),
@@ -48,10 +52,10 @@ def totals(steps: Sequence[Step]) -> dict[str, int]:
     }
 
 
-def _step(step: Mapping[str, Any]) -> Step:
+def _step(step: Mapping[str, Any]) -> ReportStep:
     results = {r.get("source_call_id"): r for r in _part(step, "observation").get("results", ())}
     timing = _part(step, "extra").get("timing")
-    return Step(
+    return ReportStep(
         step["step_id"],
         step["source"],
         _text(step["message"]),
@@ -62,9 +66,9 @@ def _step(step: Mapping[str, Any]) -> Step:
     )
 
 
-def _call(call: Mapping[str, Any], result: Mapping[str, Any]) -> ShownCall:
+def _call(call: Mapping[str, Any], result: Mapping[str, Any]) -> ReportCall:
     times = _part(call, "extra")
-    return ShownCall(
+    return ReportCall(
         call["function_name"],
         "\n".join(f"{name}: {_text(value)}" for name, value in call["arguments"].items()),
         _text(result.get("content") or "(no result)"),

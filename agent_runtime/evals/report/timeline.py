@@ -1,4 +1,4 @@
-"""Lays steps out in time: the model on the first lane, and calls below, a lane for each at once."""
+"""Lays steps out in time: the model on the first lane, and overlapping calls on lanes below."""
 
 import math
 from bisect import bisect_right
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from agent_runtime.evals.report.steps import Step
+from agent_runtime.evals.report.steps import ReportStep
 
 _SHORTEST_PAUSE = 1.0
 _PAUSE_SHARE = 0.1
@@ -15,10 +15,12 @@ _MOST_TICKS = 5
 
 @dataclass(frozen=True)
 class Bar:
+    """A span of prefill, decoding or a tool call on the timeline."""
+
     kind: str
     label: str
     target: str
-    """The step's number, or that and the call's."""
+    """The anchor that it links to: `STEP` or `STEP-CALL`."""
     start: float
     seconds: float
     lane: int = 0
@@ -26,7 +28,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Its times run from 0 to `seconds`, with the long pauses cut out."""
+    """The bars of some steps. Times run from 0 to `seconds`, with the long pauses cut out."""
 
     bars: list[Bar]
     pauses: list[tuple[float, float]]
@@ -47,7 +49,7 @@ class Timeline:
         return [step * n for n in range(_MOST_TICKS) if step * n < 0.88 * self.seconds]
 
 
-def lay_out(steps: Sequence[Step]) -> Timeline | None:
+def lay_out(steps: Sequence[ReportStep]) -> Timeline | None:
     bars = sorted((bar for step in steps for bar in _bars(step)), key=lambda bar: bar.start)
     if not bars:
         return None
@@ -65,7 +67,7 @@ def lay_out(steps: Sequence[Step]) -> Timeline | None:
     )
 
 
-def _bars(step: Step) -> Iterator[Bar]:
+def _bars(step: ReportStep) -> Iterator[Bar]:
     if timing := step.timing:
         for kind, label, start, end in (
             ("read", "reading the prompt", timing.started, timing.first_output),
@@ -79,7 +81,7 @@ def _bars(step: Step) -> Iterator[Bar]:
 
 
 def _pauses(bars: Sequence[Bar]) -> list[tuple[float, float]]:
-    """The end and length of each time with nothing running that would crowd out the rest."""
+    """The end and length of each idle period long enough to be cut from the timeline."""
     reached = list(accumulate((bar.start + bar.seconds for bar in bars), max))
     gaps = [(bar.start, bar.start - end) for end, bar in zip(reached, bars[1:], strict=False)]
     busy = reached[-1] - bars[0].start - sum(length for _, length in gaps if length > 0)

@@ -1,4 +1,4 @@
-"""Values in words, for the page's templates."""
+"""Filters that format values for the page's templates."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,7 @@ def duration(seconds: float) -> str:
 
 
 def line(text: str, most: int = 100) -> str:
-    return " ".join(text[:most].split()) + "…" * (len(text) > most)
+    return " ".join(text[:most].split()) + ("…" if len(text) > most else "")
 
 
 def clip(text: str, most: int) -> str:
@@ -44,7 +44,7 @@ def is_brief(fact: object) -> bool:
 
 
 def are_rows(fact: object) -> bool:
-    """It is a list of mappings with the same keys, and so reads best as a table."""
+    """Whether it is a list of mappings with the same keys, to be shown as a table."""
     return isinstance(fact, list) and all(
         isinstance(row, dict) and row.keys() == fact[0].keys() for row in fact
     )

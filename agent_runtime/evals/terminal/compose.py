@@ -16,7 +16,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, ValidationInfo
 
-from agent_runtime.evals.terminal.reading import Table, read_data
+from agent_runtime.evals.reading import Table, read_data
 from agent_runtime.evals.terminal.task import Build, Service, TaskError, refuse
 
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-?])([^}]*))?\})")

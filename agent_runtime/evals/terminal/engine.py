@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_runtime._utils.portal import in_thread
-from agent_runtime.evals.terminal.reading import read_text
+from agent_runtime.evals.reading import read_text
 from agent_runtime.evals.terminal.task import Build, Options, Service, Task, TaskError, refuse
 from agent_runtime.sandbox.archive import MAX_COPY
 from agent_runtime.sandbox.host import digest, log, run, warn_once

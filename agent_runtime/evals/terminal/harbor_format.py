@@ -12,15 +12,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from agent_runtime.errors import ConfigError
+from agent_runtime.evals.reading import Positive, Table, read_data, read_text
 from agent_runtime.evals.terminal.compose import read_compose
-from agent_runtime.evals.terminal.reading import (
-    Positive,
-    Table,
-    find,
-    read_data,
-    read_text,
-    require,
-)
 from agent_runtime.evals.terminal.task import (
     Build,
     Healthcheck,
@@ -30,7 +23,9 @@ from agent_runtime.evals.terminal.task import (
     Step,
     Task,
     TaskError,
+    find,
     refuse,
+    require,
 )
 from agent_runtime.sandbox.settings import parse_size
 

@@ -5,10 +5,10 @@ import re
 import time
 import uuid
 
+from agent_runtime.evals.reading import Table, read_data
 from agent_runtime.evals.terminal.agents import Transcript
 from agent_runtime.evals.terminal.environment import Environment
-from agent_runtime.evals.terminal.reading import Table, read_data, require
-from agent_runtime.evals.terminal.task import Step, Task, TaskError, refuse
+from agent_runtime.evals.terminal.task import Step, Task, TaskError, refuse, require
 from agent_runtime.messages import UserMessage
 from agent_runtime.sandbox import Execution, Sandbox
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from agent_runtime.errors import ConfigError
+from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.evals.terminal import harbor_format, v1_format
-from agent_runtime.evals.terminal.reading import find
-from agent_runtime.evals.terminal.task import Options, Task, TaskError, refuse
+from agent_runtime.evals.terminal.task import Options, Task, TaskError, find, refuse
 
 _FORMATS = {"task.toml": harbor_format.read_task, "task.yaml": v1_format.read_task}
 MAX_DEPTH = 4
@@ -17,10 +16,12 @@ MAX_DEPTH = 4
 
 @dataclass(frozen=True)
 class Entry:
+    """A task that was found on disk and has not been read yet."""
+
     name: str
     folder: Path
     digest: str
-    """Of its files, so that a changed task is built and run again."""
+    """A hash of its files, so that a changed task is built and run again."""
 
 
 def load_task(folder: Path, options: Options) -> Task:
@@ -94,8 +95,8 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 def _has_tag(folder: Path, options: Options, tags: Sequence[str]) -> bool:
     try:
         own = load_task(folder, options).tags
-    except TaskError:
-        return True  # Its tags are unknown, and leaving it out would flatter the score.
+    except AgentRuntimeError:
+        return True  # Its tags are unknown, and leaving it out would inflate the score.
     return bool({*map(str.lower, own)} & {*map(str.lower, tags)})
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from agent_runtime.errors import AgentRuntimeError
+from agent_runtime.sandbox.host import warn_once
 
 KEEP_ALIVE = ("sh", "-c", "sleep infinity")
 
@@ -16,6 +17,23 @@ class TaskError(AgentRuntimeError):
 
 class Unsupported(TaskError):
     """Its message names the features that a task needs and this runner lacks."""
+
+
+def find(folder: Path, name: str) -> Path | None:
+    """The file of that name in any letter case, as macOS and Windows would find it."""
+    if (folder / name).is_file():
+        return folder / name
+    files = {file.name.lower(): file for file in sorted(folder.glob("*")) if file.is_file()}
+    # The official harnesses skip a .yml file too, and it may be there for the agent to work on.
+    if name not in files and (near := files.get(name.replace(".yaml", ".yml"))):
+        warn_once(f"{near} is not read. If it is meant to be, rename it to {name}.")
+    return files.get(name)
+
+
+def require(file: Path) -> Path:
+    if not file.is_file():
+        raise TaskError(f"The task has no {file}.")
+    return file
 
 
 def refuse(features: Mapping[str, object]) -> None:

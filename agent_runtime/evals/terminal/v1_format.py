@@ -5,9 +5,19 @@
 
 from pathlib import Path
 
+from agent_runtime.evals.reading import Positive, Table, read_data
 from agent_runtime.evals.terminal.compose import read_compose
-from agent_runtime.evals.terminal.reading import Positive, Table, find, read_data, require
-from agent_runtime.evals.terminal.task import Build, Options, Phase, Service, Step, Task, refuse
+from agent_runtime.evals.terminal.task import (
+    Build,
+    Options,
+    Phase,
+    Service,
+    Step,
+    Task,
+    find,
+    refuse,
+    require,
+)
 
 # What the official harness gives a compose file, where the value matters here.
 _PROVIDED = {

@@ -23,8 +23,8 @@ _OUTCOME = re.compile(r"^[ \t]*(PASSED|SKIPPED|XFAIL|FAILED|XPASS|ERROR):?[ \t]+
 _VERDICTS = "/.verdicts"
 _CLEAR = f"rm -rf /tests /logs/verifier {_VERDICTS}"
 _OPEN = "mkdir -p -m 777 /logs/verifier"
-# Ours are those that the engine started, which have no parent, the `sleep` and `cat` that keep them
-# alive, and the worker's one spare Python.
+# Sets `busy` if the agent left a process running. It ignores our own: those that the engine started
+# (parent 0), the `sleep` and `cat` that keep them alive, and the worker's one spare Python.
 _BUSY = """spare=; for file in /proc/[0-9]*/stat; do
     read -r _ name state parent _ 2>/dev/null <"$file" || continue
     case "$name $state $parent" in
@@ -42,14 +42,14 @@ _GUARD = (
 
 
 async def clear(environment: Environment) -> None:
-    """Remove what a step's grading left, which is not for the agent's eyes."""
+    """Remove the previous step's tests and rewards, so that the agent cannot read them."""
     await _as_root(environment, f"{_CLEAR} /solution && {_OPEN}")
 
 
 async def run_tests(
     environment: Environment, task: Task, step: Step, shell_state: str
 ) -> dict[str, bytes]:
-    """The files under /logs afterwards, with the tests' output."""
+    """Run the tests, and return their output with the files under /logs."""
     private = await _prepare(environment, task)
     await environment.upload(step.tests, "/tests")
     script = "/tests/test.sh" if task.format == "harbor" else "bash /tests/run-tests.sh"
