@@ -22,6 +22,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def escape_controls(text: str) -> str:
+    """Show control characters as escapes, so that text cannot drive the terminal."""
     return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -49,6 +50,7 @@ class Terminal(logging.Handler):
         self._live: Live | None = None
         self._running: dict[str, tuple[Call, float]] = {}
         self._prefill = ""
+        self._thinking = False  # A thought has been shown, and its line is still open.
         self._streamed: list[str] = []  # The model's text since anything else was shown.
 
     def __enter__(self) -> Self:
@@ -89,8 +91,16 @@ class Terminal(logging.Handler):
             match event:
                 case events.Text(text):
                     self._clear_progress()
+                    if self._thinking:
+                        self._end_line()
                     self._streamed.append(text)
                     print(escape_controls(text), end="", file=sys.stderr, flush=True)
+                case events.Thought(text):
+                    self._clear_progress()
+                    if not self._thinking:
+                        self._end_line()
+                    self._thinking = True
+                    self._console.print(escape_controls(text), style="dim", end="")
                 case events.Prefill(done, total):
                     self._prefill = f"Reading the prompt: {done:,} of {total:,} tokens"
                     self._progress(self._prefill)
@@ -121,7 +131,7 @@ class Terminal(logging.Handler):
             return os.read(0, 4096).strip().lower() in (b"y", b"yes")
 
     def answer(self, text: str) -> None:
-        """Write to stdout, unless the text has just streamed to the very same place."""
+        """Write to stdout, unless the text has just streamed to the same terminal or file."""
         self._clear_progress()
         shown, streamed = False, "".join(self._streamed)
         with suppress(OSError):
@@ -169,6 +179,7 @@ class Terminal(logging.Handler):
             self._live = None
 
     def _end_line(self) -> None:
-        if any(self._streamed):
+        if self._thinking or any(self._streamed):
             print(file=sys.stderr, flush=True)
+            self._thinking = False
             self._streamed.clear()

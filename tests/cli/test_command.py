@@ -11,8 +11,9 @@ import pytest
 
 from agent_runtime import ConfigError, Conversations, cli
 from agent_runtime.cli import setup
-from agent_runtime.cli.terminal import escape_controls
+from agent_runtime.cli.terminal import Terminal, escape_controls
 from agent_runtime.cli.tool_files import load_tools
+from agent_runtime.events import Text, Thought
 from agent_runtime.testing import ScriptedModel
 from tests.cli.support import run_command
 from tests.docker_support import missing
@@ -252,6 +253,14 @@ def test_files_and_plots_are_saved(tmp_path):
     invoke(*words, "--overwrite", turns=turns)
     assert (tmp_path / "a.txt").read_text() == "made"
     assert next(tmp_path.glob("*.png")).read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_thought_has_a_line_of_its_own_and_is_no_part_of_the_answer(capsys):
+    with Terminal(sys.stdout) as terminal:
+        for event in Thought("[red]Two "), Thought("and two\x07."), Text("4"):
+            terminal.show(event)
+        terminal.answer("4")
+    assert capsys.readouterr() == ("4\n", "[red]Two and two\\x07.\n4\n")
 
 
 def test_no_text_can_control_the_terminal():
