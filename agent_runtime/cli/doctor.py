@@ -97,7 +97,7 @@ def _model(args: Args) -> Iterator[Check]:
     model = setup.model_from(args)
     context = f"context of {model.context_limit:,} tokens"
     if isinstance(model, ServerModel):
-        kind = "an OpenAI-compatible server" if model.server.kind == "other" else model.server.kind
+        kind = model.server.kind
         calls = f"{model.dialect.name} dialect" if model.dialect else "the server's own tool calls"
         reads = ", ".join(["text", *sorted(model.takes)])
         yield Check("model", True, f"{model.name} on {kind}, {calls}, {context}, {reads}")

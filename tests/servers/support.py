@@ -4,7 +4,6 @@ import asyncio
 import json
 import threading
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -71,6 +70,7 @@ class Mock(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies, self.requests = deque(replies), []
+        self.hung_up = threading.Event()
         self.pages = _pages(kind) | pages
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 
@@ -118,8 +118,10 @@ class _Handler(BaseHTTPRequestHandler):
             page = self.server.pages.get(self.path, Status(404, "404 page not found"))
             page = page(body) if callable(page) else page
             reply = page if isinstance(page, Status) else Status(200, page)
-        with suppress(ConnectionError):
+        try:
             self._send(reply)
+        except ConnectionError:
+            self.server.hung_up.set()
 
     do_GET = do_POST
 
@@ -133,6 +135,9 @@ class _Handler(BaseHTTPRequestHandler):
         for event in [reply.body] if plain else reply:
             if callable(event):
                 event()
+                continue
+            if isinstance(event, bytes):
+                self.wfile.write(event)
                 continue
             text = event if isinstance(event, str) else json.dumps(event)
             self.wfile.write((text if plain else f"data: {text}\n\n").encode())

@@ -1,18 +1,23 @@
+import asyncio
 import json
 import threading
+import time
+from itertools import cycle
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_runtime import Agent, ContextOverflow, ModelError, Overloaded, load_model
+from agent_runtime import Agent, ContextOverflow, ModelError, Overloaded, Tool, load_model
 from agent_runtime.events import Text
-from agent_runtime.messages import ToolCall
+from agent_runtime.messages import Prompt, ToolCall, UserMessage
 from agent_runtime.models.formats import DIALECTS
 from agent_runtime.models.model import GenerationParams
 from agent_runtime.models.prices import Prices
-from agent_runtime.models.remote.reply import MALFORMED, Incoming
+from agent_runtime.models.remote.reply import MALFORMED, ReplyParser
+from agent_runtime.run_context import RunContext
 from tests.servers.support import (
+    CITY,
     KINDS,
     WEATHER,
     Status,
@@ -114,13 +119,42 @@ def test_a_turn_that_breaks_after_a_call_is_not_asked_for_again(mock, after):
     assert result.usage.input_tokens > 100  # The lost usage is estimated.
 
 
-def test_calls_past_the_limit_do_not_run(mock, caplog):
+def test_model_and_caller_are_told_of_calls_past_the_limit(mock):
     calls = [
         c for n in range(40) for c in call_chunks("Ollama", n, "weather", f'{{"city": "{n}"}}')
     ]
-    result, ran = run(mock("Ollama", [*calls, *ending("tool_calls")]).url, max_steps=1)
-    assert len(ran) == len(result.calls) == 32
-    assert "past the limit of 32" in caplog.text
+    server, ran = mock("Ollama", [*calls, *ending("tool_calls")], says("Done.")), []
+    with Agent(server.url, [Tool("weather", "", CITY, lambda city: ran.append(city))]) as agent:
+        notices = [event.text for event in agent.stream("All?") if event.type == "notice"]
+    assert sorted(map(int, ran)) == list(range(32))
+    assert "nor was any later call" in server.sent()[1]["messages"][-1]["content"]
+    assert any("more than 32 calls" in text for text in notices)
+
+
+def test_model_and_caller_are_told_of_a_stream_that_breaks_between_calls(mock):
+    model, events = load_model(mock("vLLM", call_chunks("vLLM", 0, "weather", OSLO)).url), []
+    first, rest = ask(model, run=RunContext(emit=events.append)).reply.calls
+    assert (first.error, rest.name) == (None, MALFORMED) and "broke off" in rest.error
+    assert ["ended early" in event.text for event in events] == [True]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Status(500, {"error": {"message": "error parsing tool call: raw='{\"a', err=EOF"}}),
+        Status(500, {"error": {"message": "XML syntax error on line 3: unexpected EOF"}}),
+        Status(
+            400, {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}}
+        ),
+        [{"error": {"code": 500, "message": "Failed to parse input at pos 9: exceed n_ctx"}}],
+        [chunk(reasoning="I will call it."), chunk(content="")],  # Ollama drops a late error.
+    ],
+)
+def test_the_model_is_told_of_a_call_that_the_server_could_not_parse(mock, reply):
+    server = mock("Ollama", reply, says("Done."))
+    result, ran = run(server.url)
+    assert (ran, result.output, [c.name for c in result.calls]) == ([], "Done.", [MALFORMED])
+    assert "Write it again" in server.sent()[1]["messages"][-1]["content"]
 
 
 def test_failures_before_any_output_are_retried(mock):
@@ -151,31 +185,74 @@ def test_retries_end(mock, replies, error):
     assert len(server.sent()) == len(replies)
 
 
-def test_a_silent_server_times_out(mock):
+def endless(event):
+    """A reply that goes on until its connection is closed."""
+    return cycle([event, lambda: time.sleep(0.001)])
+
+
+@pytest.mark.parametrize("filler", [lambda: None, b": ping\n\n", chunk(), chunk(content="\n")])
+def test_a_server_that_makes_no_progress_times_out(mock, filler):
     done = threading.Event()
-    model = load_model(mock("other", [lambda: done.wait(10)]).url)
-    model._connection._timeout = 0.05
+    events = iter(lambda: None if done.wait(0.01) else filler, None)
+    model = load_model(mock("other", events).url)
+    model._client.timeout = 0.1
     with pytest.raises(Overloaded, match="raise timeout"):
         ask(model)
     done.set()
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        Status(400, {"error": {"message": "This model's maximum context length is 8192 tokens."}}),
-        Status(400, {"message": "Input length (9000 tokens) exceeds the maximum allowed length"}),
-        [{"error": {"message": "count exceeds the model's maximum context length.", "code": 400}}],
-        Status(400, {"error": {"message": "the prompt is longer than the context length"}}),
-    ],
-)
-def test_an_overflow_is_known(mock, reply):
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+@pytest.mark.parametrize("text", [" word", "word " * 200])
+def test_a_server_that_ignores_max_tokens_is_cut_off(mock, field, text):
+    server = mock("other", endless(chunk(**{field: text})))
+    turn = ask(load_model(server.url), max_tokens=100)
+    assert turn.cut_off and 100 <= len((turn.reply.text + turn.reply.thought).split()) <= 400
+    assert server.hung_up.wait(10)
+
+
+def test_cancelling_closes_the_stream(mock):
+    server = mock("vLLM", endless(chunk(content="word ")))
+    model, prompt = load_model(server.url), Prompt("", (), (UserMessage("Go on."),))
+
+    async def cancelled():
+        turn = asyncio.create_task(
+            model.generate(prompt, GenerationParams(), lambda _: turn.cancel())
+        )
+        await asyncio.wait([turn])
+        return turn.cancelled() and await asyncio.to_thread(server.hung_up.wait, 10)
+
+    assert asyncio.run(cancelled())
+
+
+OVERFLOWS = {
+    "This model's maximum context length is 4096 tokens. However, your prompt has 9000.": 4096,
+    "Input length (9000 tokens) exceeds the maximum allowed length (4090 tokens).": 4090,
+    "The prompt (length 9000) is longer than the maximum model length of 4096.": 4096,
+    "request (9000 tokens) exceeds the available context size (2048 tokens)": 2048,
+    "Tokens to keep is greater than the context length (n_keep: 9000>= n_ctx: 4096)": 4096,
+    "Trying to keep the first 9000 tokens when context the overflows. However, the model is "
+    "loaded with context length of only 4,096 tokens, which is not enough.": 4096,
+    "Input validation error: `inputs` must have less than 1024 tokens. Given: 9000": 1024,
+    "prompt is too long: 9000 tokens > 4000 maximum": 4000,
+    "Your input exceeds the context window of this model.": 8192,
+    "the prompt is longer than the context length currently available to the model": 8192,
+    "Context size has been exceeded.": 8192,
+}
+
+
+@pytest.mark.parametrize("text", OVERFLOWS)
+@pytest.mark.parametrize("status", [400, 500, None])
+def test_an_overflow_is_known_and_its_limit_remembered(mock, text, status):
+    error = {"error": {"message": text}}
+    model = load_model(mock("other", Status(status, error) if status else [chunk(), error]).url)
+    other = model.with_profile({"call_bias": 1})
     with pytest.raises(ContextOverflow):
-        ask(load_model(mock("other", reply).url))
+        ask(model)
+    assert other.context_limit == OVERFLOWS[text] > other.context_tokens
 
 
 def read(text, size):
-    reply = Incoming(
+    reply = ReplyParser(
         DIALECTS["generic"], GenerationParams((WEATHER,)), lambda _: None, hold_text=False
     )
     for at in range(0, len(text), size):

@@ -236,9 +236,7 @@ def test_an_answer_is_given_whatever_its_schema_holds(mock, city):
 @pytest.mark.parametrize(
     ("kind", "form", "fields"),
     [
-        ("vLLM", "regex", {"structured_outputs": {"regex": "a"}}),
         ("vLLM", "lark", {"structured_outputs": {"grammar": "a"}}),
-        ("SGLang", "regex", {"regex": "a"}),
         ("SGLang", "lark", None),
         ("Ollama", "regex", None),
     ],
@@ -337,3 +335,68 @@ def test_batch_turns_leave_room_for_an_interactive_one(mock):
         assert len(server.sent()) == 2
         release.set()
         assert [batch.result().reply.text for batch in batches] == ["batch"] * 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_cache_scope_is_the_servers_salt_or_else_hides_its_cache(mock, kind):
+    server = mock(kind, *[says("Hi.", cached_tokens=60)] * 4)
+    model = load_model(server.url)
+    scopes = (None, "ann@example.com", "bo", "ann@example.com")
+    cached = [ask(model, run=RunContext(cache_scope=s)).usage.cached_tokens for s in scopes]
+    none, ann, bo, again = (body.get("cache_salt") for body in server.sent())
+    assert none is None and "ann@" not in json.dumps(server.sent())
+    if kind in ("vLLM", "SGLang"):
+        assert ann == again != bo and cached == [60] * 4
+    else:
+        assert ann is None and cached == [60, 0, 0, 0]
+
+
+@pytest.mark.parametrize("dialect", [None, "generic"])
+def test_the_guidance_of_tools_that_come_later_is_shown_once(mock, dialect):
+    server = mock("vLLM", says("Hi."))
+    tools = tuple(ToolDefinition(name, "", CITY, instructions="Use UTC.") for name in "ab")
+    ask(load_model(server.url, dialect=dialect), UserMessage("Now?", tools=tools))
+    assert json.dumps(server.sent()).count("Use UTC.") == 1
+
+
+def test_ollama_is_asked_whether_a_long_prompt_fits_before_it_can_cut_it(mock):
+    answers = [{"prompt_eval_count": 8000}, Status(400, {"error": "exceed_context_size_error"})]
+    server = mock("Ollama", says("Hi."), **{"/api/chat": lambda _: answers.pop(0)})
+    model, calls = load_model(server.url), (Call("weather", {"city": "Oslo"}, "word " * 3000),)
+    messages = (UserMessage("?"), AssistantMessage("", thought="Hm."), ToolResultsMessage(calls))
+    ask(model, *messages, max_tokens=8192)
+    with pytest.raises(ContextOverflow):
+        ask(model, *messages)
+    [body], (probe, _) = server.sent(), server.sent("/api/chat")
+    assert body["max_tokens"] == 8192 - 8000 - 8
+    assert probe["truncate"] is False and probe["tools"] == body["tools"]
+    assert probe["messages"][1]["thinking"] == "Hm."
+    assert probe["messages"][1]["tool_calls"][0]["function"]["arguments"] == {"city": "Oslo"}
+
+
+@pytest.mark.parametrize("kind", ["SGLang", "other"])
+@pytest.mark.parametrize("read", [2048, 4000])
+def test_a_server_that_cuts_the_prompt_is_reported_and_not_sent_as_much_again(mock, kind, read):
+    model, events = load_model(mock(kind, says("Hi.", prompt_tokens=read)).url), []
+    ask(model, UserMessage("word " * 3000), run=RunContext(emit=events.append))
+    cut = read == 2048
+    assert model.context_limit == (read if cut else 8192)
+    assert ["read only 2,048" in event.text for event in events] == ([True] if cut else [])
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "max_tokens is too large: 8192. This model supports at most 4096 completion tokens.",
+        "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+        "`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 300 `inputs` tokens",
+        "This model's maximum context length is 4096 tokens. However, you requested 8492 tokens.",
+        "Context length exceeded.",
+    ],
+)
+def test_max_tokens_does_not_fail_a_request_that_fits(mock, refusal):
+    server = mock("other", Status(400, {"error": refusal}), says("A"), says("B"))
+    model = load_model(server.url)
+    assert [ask(model, max_tokens=8192).reply.text for _ in range(2)] == ["A", "B"]
+    first, second, third = (body.get("max_tokens") for body in server.sent())
+    assert (first, second) == (8192, None) and (third or 0) < 4096

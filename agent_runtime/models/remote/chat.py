@@ -1,7 +1,7 @@
-"""A prompt as chat messages."""
+"""Writes a prompt as OpenAI chat messages."""
 
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -15,16 +15,28 @@ from agent_runtime.messages import (
     ToolDefinition,
     UserMessage,
     media_of,
+    shared_instructions,
 )
 from agent_runtime.models.formats.base import CallFormat, Chat, dumps
 from agent_runtime.models.remote.quoting import Quoter
 
 
-def write_chat(prompt: Prompt, dialect: CallFormat | None, quote: Quoter, *, media: bool) -> Chat:
+def write_chat(
+    prompt: Prompt,
+    dialect: CallFormat | None,
+    quote: Quoter,
+    reasoning_field: str | None,
+    *,
+    media: bool,
+) -> Chat:
     """With a dialect, tools, calls and results are written as text. Without, the server does it."""
     system = quote(prompt.instructions)
     if dialect:
-        system, _ = dialect.preamble(system, listings(prompt.tools, quote))
+        system, _ = dialect.preamble(system, quote_tools(prompt.tools, quote))
+    else:  # The server lists later tools at the start too, so their guidance goes there.
+        later = shared_instructions(prompt.all_tools[len(prompt.tools) :])
+        guides = [quote(text) for text in later if text not in prompt.instructions]
+        system = "\n\n".join(filter(None, [system, *guides]))
     chat: Chat = [{"role": "system", "content": system}] if system else []
     ids = count()
     for message, after in zip(prompt.messages, [*prompt.messages[1:], None], strict=False):
@@ -32,9 +44,11 @@ def write_chat(prompt: Prompt, dialect: CallFormat | None, quote: Quoter, *, med
             pairs = [(quote(call.name), quote(call.arguments)) for call in message.calls]
             text = quote(message.text)
             _add(chat, "assistant", dialect.write_reply(text, pairs) if dialect else text)
+            if message.thought and reasoning_field:
+                chat[-1][reasoning_field] = quote(message.thought)
             continue
         parts = [part for item in media_of(message) for part in _parts(item)] if media else []
-        new = listings(message.tools, quote)
+        new = quote_tools(message.tools, quote)
         notes = [dialect.more_tools(new)] if dialect and new else []
         if isinstance(message, UserMessage):
             _add(chat, "user", "\n\n".join([*notes, quote(message.text)]), parts)
@@ -49,10 +63,9 @@ def write_chat(prompt: Prompt, dialect: CallFormat | None, quote: Quoter, *, med
     return chat
 
 
-def listings(tools: Sequence[ToolDefinition], quote: Quoter) -> list[ToolDefinition]:
-    return [
-        ToolDefinition(tool.name, quote(tool.description), quote(tool.parameters)) for tool in tools
-    ]
+def quote_tools(tools: Iterable[ToolDefinition], quote: Quoter) -> list[ToolDefinition]:
+    fields = ("description", "parameters", "instructions")
+    return [replace(t, **{name: quote(getattr(t, name)) for name in fields}) for t in tools]
 
 
 def _quoted(call: Call, quote: Quoter) -> Call:

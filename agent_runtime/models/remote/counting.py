@@ -9,21 +9,21 @@ import time
 import wave
 from collections import Counter, deque
 from contextlib import suppress
-from typing import Any
 
 from agent_runtime.errors import ModelError
 from agent_runtime.messages import Image, Media, Prompt, Usage, media_of
 from agent_runtime.models.formats.base import dumps
-from agent_runtime.models.remote.connection import Connection, Unavailable
-from agent_runtime.models.remote.requests import Body, Requests
-from agent_runtime.models.remote.wire import Details, Reported
+from agent_runtime.models.remote.connection import Body, Unavailable
+from agent_runtime.models.remote.requests import RequestBuilder
+from agent_runtime.models.remote.servers import TOKENIZE_SECONDS
+from agent_runtime.models.remote.wire import CompletionUsage, PromptTokensDetails
 
 _PIECE = re.compile(r"[A-Z]?[a-z]{1,4}|\s{2,4}|[^ ]| (?=\d)")
 _TOOL_GUIDE_TOKENS = 200  # What a template says about calling.
-_LEAST_RATIO = 0.7  # Prose counts far under its estimate, but digits that come next do not.
+_LEAST_RATIO = 0.7  # Prose is overestimated by more, but the next text may be digits.
+_LEAST_CONTEXT = 1000
 _KEPT_COUNTS = 1024
 _KEPT_ESTIMATES = 16384
-_SECONDS = 10.0
 
 
 def estimate(text: str) -> int:
@@ -31,9 +31,11 @@ def estimate(text: str) -> int:
     return _PIECE.subn("", text)[1] + len(text.encode(errors="replace")) - len(text)
 
 
-class Tokens:
-    def __init__(self, connection: Connection, requests: Requests) -> None:
-        self._connection, self._requests = connection, requests
+class TokenCounter:
+    """Counts prompts, and corrects its estimates by the usage that the server reports."""
+
+    def __init__(self, requests: RequestBuilder) -> None:
+        self._requests = requests
         self._lock = threading.Lock()
         self._counts: dict[bytes, int] = {}
         self._estimates: dict[int, int] = {}
@@ -41,8 +43,8 @@ class Tokens:
         self._ask_from = 0.0
 
     def count(self, prompt: Prompt) -> int:
-        body = self._requests.rendering(prompt)
-        text = self._exact(body) or self.scaled(self._rough(body))
+        body = self._requests.prompt_fields(prompt)
+        text = self._exact(body) or self.scaled(self._estimate_body(body))
         return text + _media_tokens(prompt).total()
 
     def scaled(self, rough: int) -> int:
@@ -50,21 +52,32 @@ class Tokens:
         with self._lock:
             return math.ceil(rough * max(_LEAST_RATIO, *self._ratios))
 
-    def usage(self, prompt: Prompt, reported: Reported, output: str) -> Usage:
+    def was_truncated(self, prompt: Prompt, body: Body, reported: int) -> bool:
+        """Whether the server read fewer tokens than the request's prompt must have."""
+        if reported < _LEAST_CONTEXT:
+            return False
+        whole = self._requests.prompt_fields(prompt)
+        as_counted = body.get("tools") == whole.get("tools") and body.get("tool_choice") != "none"
+        if as_counted and (exact := self._exact(whole)):
+            return reported < 0.9 * exact
+        texts = (m["content"] for m in body["messages"] if isinstance(m["content"], str))
+        return reported < 0.9 * sum(len(text.split()) for text in texts)
+
+    def usage(self, prompt: Prompt, reported: CompletionUsage, output: str) -> Usage:
         """What the server reported, with estimates for what it did not."""
-        body, media = self._requests.rendering(prompt), _media_tokens(prompt)
+        body, media = self._requests.prompt_fields(prompt), _media_tokens(prompt)
         size = reported.prompt_tokens or self.count(prompt)
         if reported.prompt_tokens and not media:
-            ratio = 1.1 * size / self._rough(body)
+            ratio = 1.1 * size / self._estimate_body(body)
             with self._lock:
                 self._ratios.append(ratio)
-        details = reported.prompt_tokens_details or Details()
+        details = reported.prompt_tokens_details or PromptTokensDetails()
         kinds = details.multimodal_tokens or {}
         seen = kinds.get("image", details.image_tokens)
         heard = kinds.get("audio", details.audio_tokens)
-        shares = _shared(media, ["image", "video"], seen) | _shared(media, ["audio"], heard)
+        shares = _apportion(media, ["image", "video"], seen) | _apportion(media, ["audio"], heard)
         if media and not (seen or heard) and (text := self._exact(body)):
-            shares = _shared(media, list(media), max(size - text, 0))
+            shares = _apportion(media, list(media), max(size - text, 0))
         return Usage(
             size,
             details.cached_tokens or 0,
@@ -75,14 +88,14 @@ class Tokens:
             audio_tokens=shares.get("audio", 0),
         )
 
-    def _rough(self, body: Body) -> int:
+    def _estimate_body(self, body: Body) -> int:
         tools = self._estimate(body["tools"]) + _TOOL_GUIDE_TOKENS if "tools" in body else 0
         # As for the whole list in JSON, with its commas and brackets.
         messages = sum(self._estimate(message) + 1 for message in body["messages"]) + 1
         return messages + tools + 32  # A template may add a system message.
 
     def _estimate(self, part: object) -> int:
-        """Remembered, as each prompt repeats most of the last. Only a hash of the text is kept."""
+        """Cached by the text's hash, since each prompt repeats most of the last."""
         key = hash(repr(part))
         if (known := self._estimates.get(key)) is None:
             if len(self._estimates) >= _KEPT_ESTIMATES:
@@ -91,17 +104,17 @@ class Tokens:
         return known
 
     def _exact(self, body: Body) -> int | None:
-        if not self._requests.server.has_grammars:
+        if not self._requests.server.has_tokenizer:
             return None
         key = hashlib.sha256(dumps(body).encode(errors="replace")).digest()
         with self._lock:
             known = self._counts.pop(key, None)
         if known is None and time.monotonic() >= self._ask_from:
             try:
-                known = self._tokenize(body)
+                known = len(self._requests.server.tokenize(body))
             except Unavailable as error:
                 if not error.answered:  # Counting must not wait on a dead server again and again.
-                    self._ask_from = time.monotonic() + _SECONDS
+                    self._ask_from = time.monotonic() + TOKENIZE_SECONDS
             except (ModelError, LookupError, TypeError):
                 pass  # A template may refuse a part of a conversation.
         if known is not None:
@@ -111,27 +124,18 @@ class Tokens:
                     del self._counts[next(iter(self._counts))]
         return known
 
-    def _tokenize(self, body: Body) -> int:
-        def ask(path: str, content: Body) -> Any:
-            return self._connection.ask(path, content, timeout=_SECONDS)
-
-        if self._requests.server.kind == "llama-server":
-            text = ask("/apply-template", body)["prompt"]
-            body = {"model": body["model"], "content": text, "add_special": True}
-        return len(ask("/tokenize", body)["tokens"])
-
 
 def _media_tokens(prompt: Prompt) -> Counter[str]:
     tokens = Counter[str]()
     for message in prompt.messages:
         for item in media_of(message):
             seen = isinstance(item, Image) and ("image" if item.second is None else "video")
-            tokens[seen or "audio"] += _allowance(item)
+            tokens[seen or "audio"] += _media_estimate(item)
     return tokens
 
 
-def _allowance(media: Media) -> int:
-    """As the hungrier encoders take: a token for 28 by 28 pixels, and 750 for each 30 s begun."""
+def _media_estimate(media: Media) -> int:
+    """A high estimate: a token for 28 by 28 pixels, and 750 for each 30 s or part of it."""
     from PIL import Image as pillow
 
     with suppress(OSError, EOFError, ZeroDivisionError, wave.Error, pillow.DecompressionBombError):
@@ -141,10 +145,10 @@ def _allowance(media: Media) -> int:
         with wave.open(io.BytesIO(media.data)) as sound:
             seconds: float = sound.getnframes() / sound.getframerate()
         return 750 * math.ceil(seconds / 30) + 16
-    return 2048  # The server may yet read what these cannot.
+    return 2048  # The server may read a format that these libraries cannot.
 
 
-def _shared(media: Counter[str], kinds: list[str], tokens: int | None) -> dict[str, int]:
-    """`tokens`, split between those kinds as their allowances are."""
+def _apportion(media: Counter[str], kinds: list[str], tokens: int | None) -> dict[str, int]:
+    """`tokens`, split between those kinds in proportion to their estimates."""
     total = sum(media[kind] for kind in kinds)
     return {kind: round((tokens or 0) * media[kind] / total) for kind in kinds if media[kind]}

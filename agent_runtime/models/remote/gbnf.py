@@ -28,7 +28,12 @@ object ::= "{" (string ": " any (", " string ": " any)*)? "}"
 any ::= string | number | boolean | null | array | object
 """
 _FREE_NAMES = 5  # Any order takes a rule for each subset. More names keep their declared order.
-_CLASSES = {"DIGIT": "0-9", "WORD": "0-9A-Za-z_", "SPACE": r" \t\n\r"}
+_LAST_CHARACTER = 0x10FFFF
+_CLASSES = {
+    "DIGIT": [(48, 57)],
+    "WORD": [(48, 57), (65, 90), (95, 95), (97, 122)],
+    "SPACE": [(9, 13), (32, 32)],
+}
 
 
 def turn_gbnf(params: GenerationParams) -> str:
@@ -78,7 +83,7 @@ class _Grammar:
             ) from None
 
     def text_until(self, tag: str, then: str) -> str:
-        """Text that ends, or in which the first `tag` leads on. A state for each matched letter."""
+        """Any text, with `then` after its first `tag`. Each matched letter is a state."""
         states = [*(self.rule("") for _ in tag), then]
         first = tag[0]
         for at, letter in enumerate(tag):
@@ -120,7 +125,9 @@ class _Grammar:
             tail = f'(", " {other})*'
 
         def then(left: Iterable[str], more: str | None) -> str:
-            options = [f'", " {more}'] * bool(more) + [tail] * required.isdisjoint(left)
+            options = [f'", " {more}'] if more else []
+            if required.isdisjoint(left):
+                options.append(tail)
             return f"({' | '.join(options)})"
 
         @cache
@@ -136,15 +143,14 @@ class _Grammar:
             for name in reversed(members):
                 skip = f" | {start}" if start and name not in required else ""
                 start = self.rule(f"{members[name]} {then(later[:1], start)}{skip}")
-                later += [name] * (name in required)
+                if name in required:
+                    later.append(name)
         if other and not required:  # It may hold undeclared names alone.
             start = f"({start} | {other} {tail})" if start else f"({other} {tail})"
         return f'"{{" {start}{"" if required else "?"} "}}"' if start else '"{}"'
 
     def _pattern(self, items: Any, flags: int) -> str:
-        """From Python's parse of a pattern. What has no form here raises `KeyError`."""
-        if flags & re.IGNORECASE:
-            raise KeyError("(?i)")
+        """A rule for Python's parse of a pattern. Raises `KeyError` for what GBNF lacks."""
         return self.rule(" ".join(self._item(str(op), value, flags) for op, value in items) or '""')
 
     def _item(self, op: str, value: Any, flags: int) -> str:
@@ -157,26 +163,43 @@ class _Grammar:
         if op == "BRANCH":
             return f"({' | '.join(self._pattern(branch, flags) for branch in value[1])})"
         if op == "IN":
-            return _class([(str(part), content) for part, content in value])
-        if op in ("LITERAL", "NOT_LITERAL"):
-            return f"[{'^' * (op != 'LITERAL')}{_char(value)}]"
+            return _class([(str(part), content) for part, content in value], flags)
+        if op == "LITERAL":
+            return _class([(op, value)], flags)
+        if op == "NOT_LITERAL":
+            return _class([("NEGATE", None), ("LITERAL", value)], flags)
         if op == "AT" and "BOUNDARY" not in str(value):
             return '""'
         return {"ANY": r"[^\x00]" if flags & re.DOTALL else r"[^\n]"}[op]
 
 
-def _class(parts: list[tuple[str, Any]]) -> str:
-    text = ""
+def _class(parts: list[tuple[str, Any]], flags: int) -> str:
+    ranges: list[tuple[int, int]] = []
     for op, value in parts:
         if op == "CATEGORY":
             name = str(value).removeprefix("CATEGORY_")
-            negated = len(parts) == 1 and name.startswith("NOT_")
-            text += f"^{_CLASSES[name.removeprefix('NOT_')]}" if negated else _CLASSES[name]
-        elif op == "RANGE":
-            text += "-".join(map(_char, value))
-        else:
-            text += "^" if op == "NEGATE" else _char(value)
-    return f"[{text}]"
+            known = _CLASSES[name.removeprefix("NOT_")]
+            ranges += _complement(known) if name.startswith("NOT_") else known
+        elif op != "NEGATE":
+            low, high = value if op == "RANGE" else (value, value)
+            ranges.append((low, high))
+            if flags & re.IGNORECASE:
+                swapped = (chr(code).swapcase() for code in range(low, min(high, low + 255) + 1))
+                ranges += [(ord(char), ord(char)) for char in swapped if len(char) == 1]
+    # Complementing twice sorts and merges the ranges.
+    ranges = _complement(ranges if parts[0][0] == "NEGATE" else _complement(ranges))
+    spans = (_char(low) if low == high else f"{_char(low)}-{_char(high)}" for low, high in ranges)
+    return f"[{''.join(spans)}]"
+
+
+def _complement(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The other characters, without NUL, which ends a string in the servers' parsers."""
+    gaps, start = [], 1
+    for low, high in [*sorted(ranges), (_LAST_CHARACTER + 1, 0)]:
+        if low > start:
+            gaps.append((start, low - 1))
+        start = max(start, high + 1)
+    return gaps
 
 
 def _char(code: int) -> str:

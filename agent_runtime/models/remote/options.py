@@ -12,7 +12,7 @@ from agent_runtime.models.prices import FREE, Prices
 
 @dataclass(frozen=True, kw_only=True)
 class SharedOptions:
-    """Those that a local model has too."""
+    """The options of `load_model` that apply to both local and served models."""
 
     temperature: float = 0.0
     seed: int | None = None
@@ -23,6 +23,8 @@ class SharedOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions(SharedOptions):
+    """The options of `load_model` for a server's URL."""
+
     api_key: str | None = field(default=None, repr=False)
     served_name: str | None = None
     context_limit: int | None = None

@@ -26,7 +26,10 @@ _QUOTED = re.compile(rf"(?<=[<\[]){JOINER}")
 
 
 class Quoter:
-    """No server lists its control tokens. These are the usual forms, and the template's own."""
+    """Breaks up each control token in a value's strings with an invisible character.
+
+    No server lists its control tokens, so it looks for the usual forms and the template's own tags.
+    """
 
     def __init__(self, template: str) -> None:
         own = sorted(set(_IN_TEMPLATE.findall(template)))

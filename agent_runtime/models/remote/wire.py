@@ -5,28 +5,40 @@ from typing import Any
 from pydantic import BaseModel
 
 
-class Function(BaseModel):
+class FunctionDelta(BaseModel):
+    """A piece of a call's name or arguments."""
+
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
 
-class CallPiece(BaseModel):
+class ToolCallDelta(BaseModel):
+    """A piece of one call."""
+
     index: int | None = None
     id: str | None = None
-    function: Function | None = None
+    function: FunctionDelta | None = None
 
 
-class Delta(BaseModel):
+class ChoiceDelta(BaseModel):
+    """What a chunk adds to the reply."""
+
     content: str | None = None
-    tool_calls: list[CallPiece] | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    tool_calls: list[ToolCallDelta] | None = None
 
 
-class Choice(BaseModel):
-    delta: Delta | None = None
+class ChunkChoice(BaseModel):
+    """One of a chunk's replies. Only the first is read."""
+
+    delta: ChoiceDelta | None = None
     finish_reason: str | None = None
 
 
-class Details(BaseModel):
+class PromptTokensDetails(BaseModel):
+    """What the prompt's tokens were."""
+
     cached_tokens: int | None = None
     image_tokens: int | None = None
     audio_tokens: int | None = None
@@ -34,26 +46,33 @@ class Details(BaseModel):
     """vLLM's form of the two above."""
 
 
-class Reported(BaseModel):
+class CompletionUsage(BaseModel):
+    """The server's own counts."""
+
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: Details | None = None
+    prompt_tokens_details: PromptTokensDetails | None = None
 
 
-class Progress(BaseModel):
+class PromptProgress(BaseModel):
+    """How much of the prompt llama-server has read."""
+
     total: int
     processed: int
 
 
-class Timings(BaseModel):
+class PromptTimings(BaseModel):
+    """How long llama-server took to read the uncached tokens."""
+
     prompt_n: int = 0
     prompt_ms: float = 0.0
 
 
-class Chunk(BaseModel):
-    choices: list[Choice] | None = None
-    usage: Reported | None = None
+class ChatCompletionChunk(BaseModel):
+    """One event of the stream."""
+
+    choices: list[ChunkChoice] | None = None
+    usage: CompletionUsage | None = None
     error: Any = None
-    prompt_progress: Progress | None = None
-    timings: Timings | None = None
-    """This and the one above are llama-server's."""
+    prompt_progress: PromptProgress | None = None
+    timings: PromptTimings | None = None
