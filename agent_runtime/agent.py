@@ -106,7 +106,7 @@ class Agent:
     def instructions(self) -> str:
         """The part of the system prompt that is the same for every run."""
         fixed = "" if callable(self._instructions) else self._instructions
-        return "\n\n".join(filter(None, [fixed, self._settings.output.guide]))
+        return "\n\n".join(filter(None, [fixed, self._settings.output.instructions]))
 
     def run(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
         """Work on `prompt` until there is an answer, or another reason to stop."""

@@ -100,12 +100,12 @@ def check(
     text = dialect.write_calls([(call.name, call.arguments) for call in calls]).encode()
     if not (matcher.consume_tokens(list(text)) and matcher.is_accepting()):
         return f"the grammar refuses {text[:300]!r}: {matcher.get_error()[:200]}", seconds
-    reader = StreamingToolParser(dialect, params, "none", lambda _: None)
-    reader.feed(text)
-    forecast = ToolCallProposer(dialect, params.tools, "Take 7 from Tromsø.")
+    parser = StreamingToolParser(dialect, params, "none", lambda _: None)
+    parser.feed(text)
+    proposer = ToolCallProposer(dialect, params.tools, "Take 7 from Tromsø.")
     for end in range(0, len(text), len(text) // 5 + 1):
-        list(forecast(text[:end]))  # It must not raise.
-    return None if reader.calls == calls else f"{calls} was read as {reader.calls}", seconds
+        list(proposer(text[:end]))  # It must not raise.
+    return None if parser.calls == calls else f"{calls} was read as {parser.calls}", seconds
 
 
 def main() -> int:

@@ -105,9 +105,9 @@ def tool_counter(name: Name | None, dialect: str | None) -> Callable[[ToolDefini
     from agent_runtime.models.local.encoder import PromptEncoder
     from agent_runtime.models.local.tokenizer import ChatTokenizer
 
-    vocabulary = ChatTokenizer(find_model(_chosen(name), weights=False))
+    tokenizer = ChatTokenizer(find_model(_chosen(name), weights=False))
     return PromptEncoder(
-        vocabulary, pick_dialect(dialect, vocabulary.template), think=False
+        tokenizer, pick_dialect(dialect, tokenizer.template), think=False
     ).count_tool
 
 
@@ -152,17 +152,17 @@ def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -
     from agent_runtime.models.local.tokenizer import ChatTokenizer
 
     with quiet():  # The stock model runs only for a check, so its advice on speed would mislead.
-        vocabulary = ChatTokenizer(folder)
-        dialect = pick_dialect(options.dialect, vocabulary.template, name)
+        tokenizer = ChatTokenizer(folder)
+        dialect = pick_dialect(options.dialect, tokenizer.template, name)
         for draft in set(drafts.values()):
-            if ChatTokenizer(draft).id != vocabulary.id:
+            if ChatTokenizer(draft).id != tokenizer.id:
                 raise ConfigError(
                     f"The draft model {draft} has another vocabulary. Use one of the same family."
                 )
         # Some models misbehave unless a text starts as their template starts it.
-        start = vocabulary.encode(vocabulary.render([{"role": "user", "content": "."}]))[:1]
-        probe = (start + vocabulary.encode(_PROBE))[:64]
-        engine = build_engine(folder, drafts, vocabulary.guide, probe, options)
+        start = tokenizer.encode(tokenizer.render([{"role": "user", "content": "."}]))[:1]
+        probe = (start + tokenizer.encode(_PROBE))[:64]
+        engine = build_engine(folder, drafts, tokenizer.ll_tokenizer, probe, options)
     return LocalModel(
-        engine, vocabulary, dialect, think=options.think, name=name, prices=options.prices
+        engine, tokenizer, dialect, think=options.think, name=name, prices=options.prices
     )

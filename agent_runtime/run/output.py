@@ -23,7 +23,7 @@ class OutputSpec:
     """How an answer is constrained, described to the model, and turned into a value."""
 
     format: AnswerFormat | None = None
-    guide: str = ""
+    instructions: str = ""
     read: Callable[[str], Any] = str
     """Raises `ValueError`, with words for the model, on what the grammar could not rule out."""
 
@@ -62,8 +62,8 @@ def output_for(kind: Any) -> OutputSpec:
 
 def _json(schema: dict[str, Any], read: Callable[[str], Any]) -> OutputSpec:
     shown = json.dumps(with_formats_stated(schema), ensure_ascii=False)
-    guide = f"Give your final answer as JSON with this schema: {shown}"
-    return OutputSpec(AnswerFormat("json", schema), guide, read)
+    instructions = f"Give your final answer as JSON with this schema: {shown}"
+    return OutputSpec(AnswerFormat("json", schema), instructions, read)
 
 
 def _from_schema(schema: dict[str, Any]) -> OutputSpec:
@@ -101,12 +101,12 @@ def _from_outlines(term: Any) -> OutputSpec:
     if isinstance(term, dsl.JsonSchema):
         return _from_schema(json.loads(term.schema))
     if isinstance(term, dsl.CFG):
-        guide = f"Give your final answer in this grammar:\n{term.definition}"
-        return OutputSpec(AnswerFormat("lark", term.definition), guide)
+        instructions = f"Give your final answer in this grammar:\n{term.definition}"
+        return OutputSpec(AnswerFormat("lark", term.definition), instructions)
     if isinstance(term, dsl.Choice):
         items = {str(item): item for item in term.items}
         pattern = dsl.to_regex(dsl.Choice(list(items)))
-        guide = f"Your final answer is exactly one of: {', '.join(items)}"
-        return OutputSpec(AnswerFormat("regex", pattern), guide, items.__getitem__)
+        instructions = f"Your final answer is exactly one of: {', '.join(items)}"
+        return OutputSpec(AnswerFormat("regex", pattern), instructions, items.__getitem__)
     pattern = dsl.to_regex(term)
     return OutputSpec(AnswerFormat("regex", pattern), f"Your final answer must match {pattern}")

@@ -113,7 +113,7 @@ class RunToolset:
         return searched[key]
 
     def _outside(self, names: Iterable[str]) -> set[str]:
-        # Subtracting the keys would walk the whole catalogue.
+        # Subtracting the keys would walk the whole registry.
         return {name for name in names if name not in self._allowed}
 
     def _find_tool(self, name: str) -> tuple[Tool, Tool] | None:

@@ -19,5 +19,5 @@ def document(model: LocalModel, tokens: int, seed: int) -> str:
         f"{rng.randrange(10**4)} crates left {rng.choice(CITIES)} for {rng.choice(CITIES)} by rail."
         for _ in range(tokens // 8)
     )
-    vocabulary = model.vocabulary
-    return vocabulary.guide.decode_str(vocabulary.encode("\n".join(lines))[:tokens])
+    tokenizer = model.tokenizer
+    return tokenizer.ll_tokenizer.decode_str(tokenizer.encode("\n".join(lines))[:tokens])

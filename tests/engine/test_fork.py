@@ -22,9 +22,9 @@ from agent_runtime import load_model
 from tests.engine.support import generate
 
 def answer(model):
-    prompt = model.vocabulary.encode("The capital of Peru is")
+    prompt = model.tokenizer.encode("The capital of Peru is")
     tokens = generate(model.engine, prompt, 4, 'start: " Lima" | " Oslo"').tokens
-    return model.vocabulary.guide.decode_str(tokens)
+    return model.tokenizer.ll_tokenizer.decode_str(tokens)
 
 def in_child(inherit):
     return answer(model if inherit else load_model(sys.argv[1]))

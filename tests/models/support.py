@@ -56,35 +56,35 @@ WEATHER = listing(
 class Family:
     template: str
     folder: object
-    vocabulary: ChatTokenizer
+    tokenizer: ChatTokenizer
 
     @property
     def dialect(self):
-        return pick_dialect(None, self.vocabulary.template)
+        return pick_dialect(None, self.tokenizer.template)
 
-    def transcript(self, think=False):
-        return PromptEncoder(self.vocabulary, self.dialect, think=think)
+    def encoder(self, think=False):
+        return PromptEncoder(self.tokenizer, self.dialect, think=think)
 
     def grammar(self, rules, thought="none"):
-        return turn_grammar(self.dialect, rules, LarkBuilder(self.vocabulary.controls), thought)
+        return turn_grammar(self.dialect, rules, LarkBuilder(self.tokenizer.controls), thought)
 
     def write(self, calls, text=""):
-        return self.dialect.write_reply(*self.vocabulary.quote([text, calls]))
+        return self.dialect.write_reply(*self.tokenizer.quote([text, calls]))
 
     def accepts(self, rules, text, thought="none"):
-        matcher = LLMatcher(self.vocabulary.guide, self.grammar(rules, thought), log_level=0)
+        matcher = LLMatcher(self.tokenizer.ll_tokenizer, self.grammar(rules, thought), log_level=0)
         assert not matcher.is_error(), matcher.get_error()
-        return matcher.consume_tokens(self.vocabulary.encode(text)) and matcher.is_accepting()
+        return matcher.consume_tokens(self.tokenizer.encode(text)) and matcher.is_accepting()
 
     def bytes(self, text):
-        return self.vocabulary.guide.decode_bytes(self.vocabulary.encode(text))
+        return self.tokenizer.ll_tokenizer.decode_bytes(self.tokenizer.encode(text))
 
     def read(self, rules, *chunks, thought="none", cut_off=False):
-        reader = StreamingToolParser(self.dialect, rules, thought, lambda _: None)
+        parser = StreamingToolParser(self.dialect, rules, thought, lambda _: None)
         for chunk in chunks:
-            reader.feed(chunk)
-        reader.finish(cut_off=cut_off)
-        return reader.text, [(call.name, call.arguments) for call in reader.calls]
+            parser.feed(chunk)
+        parser.finish(cut_off=cut_off)
+        return parser.text, [(call.name, call.arguments) for call in parser.calls]
 
     def passes(self, rules, calls):
         """Whether the grammar accepts `calls`. If it does, they must be read back equal."""

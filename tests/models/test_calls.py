@@ -41,7 +41,7 @@ def test_a_wrong_call_cannot_be_decoded(family, call):
 def test_text_is_an_answer_unless_a_call_is_required(family):
     assert family.accepts(RULES, "It is {cold} <here>.")
     assert not family.accepts(GenerationParams(RULES.tools, must_call=True), "It is cold.")
-    assert not family.accepts(RULES, family.vocabulary.quote(family.dialect.opener) + " is a tag.")
+    assert not family.accepts(RULES, family.tokenizer.quote(family.dialect.opener) + " is a tag.")
 
 
 @settings(max_examples=20)
@@ -69,50 +69,48 @@ def test_a_call_that_is_cut_off_is_never_reported(family):
 
 
 def test_forced_text_may_spell_control_tokens(family):
-    spelt = "".join(token for token in family.vocabulary.controls if token != '<|"|>')
+    spelt = "".join(token for token in family.tokenizer.controls if token != '<|"|>')
     values = {f"k{spelt}": spelt, "lone": "<|im_end|>"}
     schemas = {key: {"type": "string", "enum": [value]} for key, value in values.items()}
     tool = listing(f"a{spelt}", required=values, **schemas)
     params, calls = GenerationParams((tool,), must_call=True, max_calls=1), [(tool.name, values)]
     assert family.passes(params, calls)
     # Now as the engine does it: choose a token only where the grammar forces none.
-    text, guide = family.write(calls), family.vocabulary.guide
-    goal, grammar = family.bytes(text), GrammarMatcher(guide, family.grammar(params))
-    pieces = {text.encode(): token for text, token in family.vocabulary.controls.items()}
+    text, ll_tokenizer = family.write(calls), family.tokenizer.ll_tokenizer
+    goal, grammar = family.bytes(text), GrammarMatcher(ll_tokenizer, family.grammar(params))
+    pieces = {text.encode(): token for text, token in family.tokenizer.controls.items()}
     tokens = grammar.take()
-    while rest := goal.removeprefix(guide.decode_bytes(tokens)):
+    while rest := goal.removeprefix(ll_tokenizer.decode_bytes(tokens)):
         options = [token for piece, token in pieces.items() if rest.startswith(piece)]
         tokens += grammar.take(
-            next(filter(grammar.allows, options + guide.tokenize_bytes(rest[:1])))
+            next(filter(grammar.allows, options + ll_tokenizer.tokenize_bytes(rest[:1])))
         )
-    controls = set(family.vocabulary.controls.values())
-    expected = [t for t in family.vocabulary.encode(text) if t in controls]
+    controls = set(family.tokenizer.controls.values())
+    expected = [t for t in family.tokenizer.encode(text) if t in controls]
     assert [t for t in tokens if t in controls] == expected
 
 
 @pytest.mark.parametrize("template", THINKERS)
 def test_a_call_in_a_thought_is_no_call(families, template):
     family = families(template)
-    marks, transcript = family.dialect.thought, family.transcript(think=True)
-    thought = transcript.thought(
-        transcript.encode(Prompt("", RULES.tools, (UserMessage("Hi"),))).tokens
-    )
-    musing = family.vocabulary.quote(family.dialect.write_calls([("weather", {"city": "Rome"})]))
+    marks, encoder = family.dialect.thought, family.encoder(think=True)
+    thought = encoder.thought(encoder.encode(Prompt("", RULES.tools, (UserMessage("Hi"),))).tokens)
+    musing = family.tokenizer.quote(family.dialect.write_calls([("weather", {"city": "Rome"})]))
     start = f"{marks.start * (thought == 'optional')}\nPerhaps {musing}\n{marks.end}{marks.gap}"
     for reply, expected in ((family.write(CALLS), ("", CALLS)), ("Cold.", ("Cold.", []))):
         assert family.accepts(RULES, start + reply, thought)
         chunks = [bytes([byte]) for byte in family.bytes(start + reply)]
         assert family.read(RULES, *chunks, thought=thought) == expected
     # Nor can a real call be lost in a thought, or after text that only spells the start of one.
-    for opening in (marks.start, family.vocabulary.quote(marks.start)):
+    for opening in (marks.start, family.tokenizer.quote(marks.start)):
         assert not family.accepts(RULES, opening + family.write(CALLS), "optional")
 
 
 def test_a_forecast_continues_a_call_from_anywhere(family):
     whole = family.bytes(family.write([("weather", {"city": "Oslo", "days": 3})] * 2))
-    forecast = ToolCallProposer(family.dialect, RULES.tools, "The weather in Oslo for 3 days")
+    proposer = ToolCallProposer(family.dialect, RULES.tools, "The weather in Oslo for 3 days")
     right = [
-        any(whole.startswith(guess.text, end) for guess in list(forecast(whole[:end])))
+        any(whole.startswith(guess.text, end) for guess in list(proposer(whole[:end])))
         for end in range(len(whole))
     ]
     assert sum(right) > len(right) / 3

@@ -24,7 +24,7 @@ from agent_runtime.messages import (
 )
 from agent_runtime.models.formats import pick_dialect
 from agent_runtime.models.local.encoder import PromptEncoder
-from agent_runtime.models.local.images import PAD, ImageProcessor, find_pictures
+from agent_runtime.models.local.images import PAD, ImageProcessor, find_image_processor
 from agent_runtime.models.model import GenerationParams
 from agent_runtime.tools.tool import ToolOutput
 from tests.engine.support import record_choices
@@ -57,7 +57,7 @@ def model(folder):
 
 
 @pytest.fixture(scope="module")
-def pictures(folder):
+def image_processor(folder):
     return ImageProcessor(folder, 1024)
 
 
@@ -177,7 +177,7 @@ def test_counting_is_the_same_on_any_thread_and_never_runs_the_tower(model, monk
 
 
 @pytest.mark.parametrize("dialect", ["qwen3.5", "generic"])
-def test_text_that_spells_a_pad_stays_text(model, pictures, dialect):
+def test_text_that_spells_a_pad_stays_text(model, image_processor, dialect):
     spelled = f"<|vision_start|>{PAD}{VIDEO}<|vision_end|>"
     calls = tuple(Call("f", {}, spelled, images) for images in ((saved(TWO),), (), (saved(THREE),)))
     story = (
@@ -185,15 +185,15 @@ def test_text_that_spells_a_pad_stays_text(model, pictures, dialect):
         AssistantMessage(spelled, calls),
         ToolResultsMessage(calls),
     )
-    vocabulary = model.vocabulary
-    chosen = pick_dialect(dialect, vocabulary.template)
-    transcript = PromptEncoder(vocabulary, chosen, think=False, pictures=pictures)
-    encoded = transcript.encode(Prompt(spelled, (), story))
-    counts = [encoded.tokens.count(vocabulary.controls[t]) for t in (PAD, "<|vision_start|>")]
+    tokenizer = model.tokenizer
+    chosen = pick_dialect(dialect, tokenizer.template)
+    encoder = PromptEncoder(tokenizer, chosen, think=False, image_processor=image_processor)
+    encoded = encoder.encode(Prompt(spelled, (), story))
+    counts = [encoded.tokens.count(tokenizer.controls[t]) for t in (PAD, "<|vision_start|>")]
     assert counts == [0, 3]
     assert [t for t in encoded.tokens if t < 0] == [
         p.token
-        for p in (pictures.show(saved(i)).picture for i in (ONE, TWO, THREE))
+        for p in (image_processor.process(saved(i)).input for i in (ONE, TWO, THREE))
         for _ in range(p.size)
     ]
 
@@ -212,22 +212,25 @@ def test_text_that_spells_a_pad_stays_text(model, pictures, dialect):
 def test_the_model_is_told_of_an_image_that_it_cannot_have(model, data, cause):
     message = UserMessage("What?", media=(Image(data), saved(ONE)))
     assert turn(model, message).usage.image_tokens == 70
-    tokens = model._transcript.encode(Prompt("", (), (message,))).tokens
-    text = model.vocabulary.guide.decode_str([token for token in tokens if token >= 0])
+    tokens = model._encoder.encode(Prompt("", (), (message,))).tokens
+    text = model.tokenizer.ll_tokenizer.decode_str([token for token in tokens if token >= 0])
     assert "[An image cannot be shown: " in text and cause in text
 
 
 @pytest.mark.parametrize("size", [(4032, 3024), (1, 1), (6000, 30), (30, 6000), (1080, 2400)])
-def test_an_image_keeps_to_its_bound(pictures, size):
+def test_an_image_keeps_to_its_bound(image_processor, size):
     for second, most in ((None, 1024), (0.0, 128)):
-        picture = pictures.show(saved(PIL.Image.new("L", size), "JPEG", second)).picture
+        picture = image_processor.process(saved(PIL.Image.new("L", size), "JPEG", second)).input
         assert 64 <= picture.size <= most
         assert np.sign(picture.columns - picture.rows) == np.sign(size[0] - size[1])
 
 
-def test_an_image_is_shown_as_a_viewer_shows_it(pictures):
+def test_an_image_is_shown_as_a_viewer_shows_it(image_processor):
     def same(first, second):
-        return pictures.show(first).picture.token == pictures.show(second).picture.token
+        return (
+            image_processor.process(first).input.token
+            == image_processor.process(second).input.token
+        )
 
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
@@ -241,7 +244,7 @@ def test_an_image_is_shown_as_a_viewer_shows_it(pictures):
 
 def test_a_model_takes_images_only_with_all_that_they_need(model, folder, families, tmp_path):
     assert model.takes == {"image"} and not families("qwen3_5_nothink").model().takes
-    assert find_pictures(tmp_path, model.vocabulary, cpu=True) is None
+    assert find_image_processor(tmp_path, model.tokenizer, cpu=True) is None
     shutil.copy(folder / "preprocessor_config.json", tmp_path)
-    assert find_pictures(tmp_path, model.vocabulary, cpu=True)
-    assert find_pictures(tmp_path, families("qwen3_5_nothink").vocabulary, cpu=True) is None
+    assert find_image_processor(tmp_path, model.tokenizer, cpu=True)
+    assert find_image_processor(tmp_path, families("qwen3_5_nothink").tokenizer, cpu=True) is None

@@ -66,7 +66,7 @@ def test_random_weights_make_200_valid_calls(families, template, monkeypatch):
 
     def tireless(_, logits, grammar):
         """Samples, but ends a turn only when it must."""
-        logits[model.vocabulary.guide.eos_tokens] = -100
+        logits[model.tokenizer.ll_tokenizer.eos_tokens] = -100
         return choose(sampler, logits, grammar)
 
     monkeypatch.setattr(Sampler, "choose", tireless)
@@ -107,7 +107,7 @@ def test_an_unusable_output_type_is_refused_at_once(kind):
 
 def test_a_model_that_thinks_calls_after_its_thought(families, monkeypatch):
     family, choose = families("qwen3_5_nothink"), Sampler.choose
-    musing = family.vocabulary.encode(family.vocabulary.quote("Use <tool_call>?") + "</think>")
+    musing = family.tokenizer.encode(family.tokenizer.quote("Use <tool_call>?") + "</think>")
     # Random weights would think for ever, so the first tokens are chosen for them.
     monkeypatch.setattr(Sampler, "choose", lambda *args: musing.pop(0) if musing else choose(*args))
     assert calls_of(family.model(think=True, drafts=False), TOOLS[2:3], "Go.") and not musing
@@ -126,12 +126,15 @@ def test_the_published_qwen35_layout_reads_only_new_tokens_in_its_second_step(pa
     with Agent(model, [MIXED], output_type=bool, **options) as agent:
         result = agent.run("Go.")
     assert model.dialect.name == "qwen3.5"
-    guide, awkward = model.vocabulary.guide, "e\u0301<think><|im_end|>"
-    assert guide.decode_str(GrammarMatcher(guide, f'start: "{awkward}"').take()) == awkward
+    ll_tokenizer, awkward = model.tokenizer.ll_tokenizer, "e\u0301<think><|im_end|>"
+    assert (
+        ll_tokenizer.decode_str(GrammarMatcher(ll_tokenizer, f'start: "{awkward}"').take())
+        == awkward
+    )
     assert result.calls and not any(call.error for call in result.calls)
     first, second = turns
     # The tokens that the grammar forces at a turn's very end are first read in the next step.
-    unread = len(model.vocabulary.encode("\n</parameter>\n</function>\n</tool_call>")) + 2
+    unread = len(model.tokenizer.encode("\n</parameter>\n</function>\n</tool_call>")) + 2
     assert (
         second.usage.cached_tokens >= first.usage.input_tokens + len(first.reply.tokens[1]) - unread
     )

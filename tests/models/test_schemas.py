@@ -70,9 +70,9 @@ def test_values(family, case):
     params = GenerationParams((listing(extra={"$defs": {"node": NODE}}, **{"a:b": schema}),))
     passed = [v for v in good + bad if family.passes(params, [("f", {"a:b": v})])]
     assert passed == good
-    forecast = ToolCallProposer(family.dialect, params.tools, 'Use 3, "a" and 0.5')
+    proposer = ToolCallProposer(family.dialect, params.tools, 'Use 3, "a" and 0.5')
     text = family.bytes(family.write([("f", {"a:b": value}) for value in good[:2]]))
-    assert all(0 <= f.chance <= 1 for end in range(len(text)) for f in forecast(text[:end]))
+    assert all(0 <= f.chance <= 1 for end in range(len(text)) for f in proposer(text[:end]))
 
 
 @pytest.mark.parametrize("count", [48, 70])

@@ -31,7 +31,7 @@ _LEAST_AGREEMENT = 0.9
 
 def _score_of(verdict: str) -> float:
     if verdict not in _SCORES:
-        raise ValueError(_VERDICT.guide)
+        raise ValueError(_VERDICT.instructions)
     return _SCORES[verdict]
 
 

@@ -87,7 +87,7 @@ class CallFormat(ABC):
         """The first whole call in `text`, which the grammar wrote, and where it ends."""
 
     def openers(self, params: GenerationParams) -> list[str]:
-        """The texts by which the reader knows that calls have begun."""
+        """The texts by which the parser knows that calls have begun."""
         return [self.opener]
 
     def opener_rule(self, lark: LarkBuilder, params: GenerationParams) -> str:

@@ -17,7 +17,7 @@ def turn_grammar(
     dialect: CallFormat, params: GenerationParams, lark: LarkBuilder, thought: ThoughtMode
 ) -> str:
     marks, opener = dialect.thought, literal(dialect.opener)
-    # The reader sees only text, so plain text must not spell what it takes for a thought or a call.
+    # The parser sees only text, so plain text must not spell what it takes for a thought or a call.
     no_thought = [f"~({literal(marks.start)} {ANYTHING})"] * (thought == "optional")
     prefaced = dialect.after_text is not None and not params.answer
     plain = [*no_thought]

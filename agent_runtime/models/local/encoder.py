@@ -33,53 +33,53 @@ class EncodedPrompt:
     tokens: list[int]
     preamble: int = 0
     """How many tokens come before the first message's text."""
-    pictures: tuple[ImageInput, ...] = ()
+    images: tuple[ImageInput, ...] = ()
     video_tokens: int = 0
 
     @property
     def image_tokens(self) -> int:
-        return sum(picture.size for picture in self.pictures) - self.video_tokens
+        return sum(image.size for image in self.images) - self.video_tokens
 
 
 class PromptEncoder:
-    """Several threads may use one. With no `pictures`, it leaves images out."""
+    """Several threads may use one. With no `image_processor`, it leaves images out."""
 
     def __init__(
         self,
-        vocabulary: ChatTokenizer,
+        tokenizer: ChatTokenizer,
         dialect: CallFormat,
         *,
         think: bool,
-        pictures: ImageProcessor | None = None,
+        image_processor: ImageProcessor | None = None,
     ) -> None:
-        self._vocabulary, self._dialect, self._think = vocabulary, dialect, think
-        self._pictures = pictures
+        self._tokenizer, self._dialect, self._think = tokenizer, dialect, think
+        self._image_processor = image_processor
         self._known = WeakKeyDictionary[Message, tuple[object, EncodedPrompt]]()
         self._lock = threading.Lock()  # Never held while encoding, which can take seconds.
         chat = [{"role": "system", "content": PLACEHOLDER}, {"role": "user", "content": "."}]
         try:
-            self._has_system_role = PLACEHOLDER in vocabulary.render(chat)
+            self._has_system_role = PLACEHOLDER in tokenizer.render(chat)
         except jinja2.TemplateError:
             self._has_system_role = False
-        if think and dialect.thought.start not in vocabulary.template:
+        if think and dialect.thought.start not in tokenizer.template:
             raise ConfigError("This model's chat template has no thinking mode. Leave think off.")
 
     def thought(self, tokens: list[int]) -> ThoughtMode:
         """Whether a thought comes first in the reply that follows `tokens`."""
         marks, tail = (
             self._dialect.thought,
-            self._vocabulary.guide.decode_str(text_tokens(tokens[-8:])),
+            self._tokenizer.ll_tokenizer.decode_str(text_tokens(tokens[-8:])),
         )
         if re.search(rf"{re.escape(marks.start)}\w*\s*$", tail):
             return "open"
         return "optional" if self._think and not tail.rstrip().endswith(marks.end) else "none"
 
     def count_tool(self, tool: ToolDefinition) -> int:
-        return len(self._vocabulary.encode(self._dialect.write_tool(tool))) + 1
+        return len(self._tokenizer.encode(self._dialect.write_tool(tool))) + 1
 
     def encode(self, prompt: Prompt) -> EncodedPrompt:
         tokens: list[int] = []
-        pictures: list[ImageInput] = []
+        images: list[ImageInput] = []
         preamble = video_tokens = 0
         for _, run in groupby(
             prompt.messages, lambda message: isinstance(message, AssistantMessage)
@@ -95,9 +95,9 @@ class PromptEncoder:
                     known = self._known[last] = (setting, fresh)
             preamble += known[1].preamble
             tokens += known[1].tokens
-            pictures += known[1].pictures
+            images += known[1].images
             video_tokens += known[1].video_tokens
-        return EncodedPrompt(tokens, preamble, tuple(pictures), video_tokens)
+        return EncodedPrompt(tokens, preamble, tuple(images), video_tokens)
 
     def _opening(self, prompt: Prompt, group: list[Message]) -> EncodedPrompt:
         system, tools = self._dialect.preamble(prompt.instructions, prompt.tools)
@@ -107,7 +107,7 @@ class PromptEncoder:
                 chat = [{"role": "system", "content": system}, *chat]
             elif system:
                 chat = [chat[0] | {"content": _joined(system, chat[0]["content"])}, *chat[1:]]
-            return self._vocabulary.encode(self._vocabulary.render(chat, tools, think=self._think))
+            return self._tokenizer.encode(self._tokenizer.render(chat, tools, think=self._think))
 
         encoded = self._expanded(encode(self._chat(group)), group)
         # Cache scopes share the preamble. No message starts like both of these, so it holds none.
@@ -115,47 +115,47 @@ class PromptEncoder:
         return replace(encoded, preamble=min(common_prefix(encoded.tokens, o) for o in others))
 
     def _later(self, group: list[Message], before: list[int]) -> EncodedPrompt:
-        vocabulary = self._vocabulary
+        tokenizer = self._tokenizer
         if replies := [message for message in group if isinstance(message, AssistantMessage)]:
             return EncodedPrompt(
                 [token for reply in replies for token in self._reply(reply, before)]
             )
-        text = vocabulary.render_after_reply(self._chat(group), think=self._think)
-        return self._expanded(vocabulary.encode(self._dialect.after_calls(text)), group)
+        text = tokenizer.render_after_reply(self._chat(group), think=self._think)
+        return self._expanded(tokenizer.encode(self._dialect.after_calls(text)), group)
 
     def _expanded(self, tokens: list[int], group: list[Message]) -> EncodedPrompt:
-        """With each picture's tokens in place of its pad. Only the template can write a pad."""
-        shown = [s for message in group for s in self._shown(media_of(message))]
-        if not (pictures := tuple(s.picture for s in shown if s.picture)):
+        """With each image's tokens in place of its pad. Only the template can write a pad."""
+        processed = [s for message in group for s in self._processed(media_of(message))]
+        if not (images := tuple(s.input for s in processed if s.input)):
             return EncodedPrompt(tokens)
-        pad = self._vocabulary.controls[PAD]
-        if tokens.count(pad) != len(pictures):
+        pad = self._tokenizer.controls[PAD]
+        if tokens.count(pad) != len(images):
             raise ModelError(
                 "This model's chat template drops images here. Use its original template."
             )
-        runs = ([picture.token] * picture.size for picture in pictures)
+        runs = ([image.token] * image.size for image in images)
         expanded = [t for token in tokens for t in (next(runs) if token == pad else (token,))]
-        frames = sum(s.picture.size for s in shown if s.picture and s.is_frame)
-        return EncodedPrompt(expanded, 0, pictures, frames)
+        frames = sum(s.input.size for s in processed if s.input and s.is_frame)
+        return EncodedPrompt(expanded, 0, images, frames)
 
-    def _shown(self, media: Iterable[Media]) -> list[ProcessedImage]:
-        if self._pictures is None:
+    def _processed(self, media: Iterable[Media]) -> list[ProcessedImage]:
+        if self._image_processor is None:
             return []
-        return [self._pictures.show(item) for item in media if isinstance(item, Image)]
+        return [self._image_processor.process(item) for item in media if isinstance(item, Image)]
 
-    def _showing(self, media: Iterable[Media], entry: dict[str, Any]) -> dict[str, Any]:
+    def _with_images(self, media: Iterable[Media], entry: dict[str, Any]) -> dict[str, Any]:
         """A message of the chat, with images before its text."""
-        parts = [part for shown in self._shown(media) for part in shown.parts]
+        parts = [part for processed in self._processed(media) for part in processed.parts]
         return entry | {"content": parts + _parts(entry["content"])} if parts else entry
 
     def _reply(self, reply: AssistantMessage, before: list[int]) -> list[int]:
-        vocabulary, marks = self._vocabulary, self._dialect.thought
-        if reply.tokens and reply.tokens[0] == vocabulary.id:
+        tokenizer, marks = self._tokenizer, self._dialect.thought
+        if reply.tokens and reply.tokens[0] == tokenizer.id:
             return reply.tokens[1]
-        calls = vocabulary.quote([(call.name, call.arguments) for call in reply.calls])
-        text = self._dialect.write_reply(vocabulary.quote(reply.text), calls)
+        calls = tokenizer.quote([(call.name, call.arguments) for call in reply.calls])
+        text = self._dialect.write_reply(tokenizer.quote(reply.text), calls)
         closing = f"\n{marks.end}{marks.gap}" if self.thought(before) == "open" else ""
-        return vocabulary.encode(closing + text)
+        return tokenizer.encode(closing + text)
 
     def _chat(self, group: list[Message]) -> Chat:
         chat: Chat = []
@@ -169,9 +169,9 @@ class PromptEncoder:
             # Where each result is a message, it shows its own images.
             if isinstance(message, ToolResultsMessage) and parts and parts[0]["role"] == "tool":
                 for index, call in enumerate(message.calls):
-                    parts[index] = self._showing(call.images, parts[index])
+                    parts[index] = self._with_images(call.images, parts[index])
             elif parts:
-                parts[0] = self._showing(media_of(message), parts[0])
+                parts[0] = self._with_images(media_of(message), parts[0])
             for part in parts:
                 if chat and chat[-1]["role"] == part["role"] == "user":  # Roles must alternate.
                     part = part | {"content": _joined(chat.pop()["content"], part["content"])}

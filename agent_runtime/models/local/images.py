@@ -35,7 +35,7 @@ Part = dict[str, str]
 @dataclass(frozen=True)
 class ProcessedImage:
     parts: list[Part]
-    picture: ImageInput | None
+    input: ImageInput | None
     """None if the image cannot be read. `parts` then says why."""
     is_frame: bool
 
@@ -45,14 +45,14 @@ class ImageProcessor:
         self._folder, self._image_tokens = folder, image_tokens
         self._known, self._lock = WeakKeyDictionary[Image, ProcessedImage](), threading.Lock()
 
-    def show(self, image: Image) -> ProcessedImage:
+    def process(self, image: Image) -> ProcessedImage:
         """The whole image is decoded now, so that a broken one never reaches the engine."""
         with self._lock:  # It also keeps to one image's pixels in memory.
-            if (shown := self._known.get(image)) is None:
-                shown = self._known[image] = self._show(image)
-            return shown
+            if (processed := self._known.get(image)) is None:
+                processed = self._known[image] = self._process(image)
+            return processed
 
-    def _show(self, image: Image) -> ProcessedImage:
+    def _process(self, image: Image) -> ProcessedImage:
         is_frame, processor = image.second is not None, self._processor
         parts = [{"type": "text", "text": f"<{image.second:.1f} seconds>"}] if is_frame else []
         most = FRAME_TOKENS if is_frame else self._image_tokens
@@ -67,13 +67,13 @@ class ImageProcessor:
         # Pins outlive the process, so the name covers all that the embeddings depend on.
         setting = (pixels.size, processor.rescale_factor, processor.image_mean, processor.image_std)
         digest = hashlib.sha256(repr(setting).encode() + pixels.tobytes()).digest()
-        picture = ImageInput(
+        image_input = ImageInput(
             -1 - int.from_bytes(digest[:16]),
             pixels.height // self._side,
             pixels.width // self._side,
             partial(self._patches, image.data, most),
         )
-        return ProcessedImage([*parts, {"type": "image"}], picture, is_frame)
+        return ProcessedImage([*parts, {"type": "image"}], image_input, is_frame)
 
     def _patches(self, data: bytes, most: int) -> Any:
         # Decoded again, since a long conversation could not keep every image's pixels.
@@ -109,10 +109,12 @@ class ImageProcessor:
             ) from error
 
 
-def find_pictures(folder: Path, vocabulary: ChatTokenizer, *, cpu: bool) -> ImageProcessor | None:
+def find_image_processor(
+    folder: Path, tokenizer: ChatTokenizer, *, cpu: bool
+) -> ImageProcessor | None:
     """For a model that has a vision tower. None if its other files do not provide for images."""
     configured = any((folder / f"{pre}processor_config.json").exists() for pre in ("pre", ""))
-    if configured and PAD in vocabulary.controls and PAD in vocabulary.template:
+    if configured and PAD in tokenizer.controls and PAD in tokenizer.template:
         return ImageProcessor(folder, CPU_IMAGE_TOKENS if cpu else GPU_IMAGE_TOKENS)
     log.info("No images: %s lacks preprocessor_config.json or a template for them", folder)
     return None

@@ -19,11 +19,11 @@ class ToolNameLogitsProcessor:
     def __init__(
         self,
         dialect: CallFormat,
-        vocabulary: ChatTokenizer,
+        tokenizer: ChatTokenizer,
         opening: Mapping[int, float],
         names: Mapping[str, float],
     ) -> None:
-        self._guide, self._opening = vocabulary.guide, opening
+        self._ll_tokenizer, self._opening = tokenizer.ll_tokenizer, opening
         first, between, last = dialect.write_calls([(PLACEHOLDER, {"a": 1})] * 2).split(PLACEHOLDER)
         leads = "|".join(re.escape(lead[-_LEAD:]) for lead in (first, between))
         self._in_a_name = re.compile(rf"(?:{leads})([^\n\"]*)\Z".encode())
@@ -33,7 +33,7 @@ class ToolNameLogitsProcessor:
     def __call__(self, output: Sequence[int]) -> Mapping[int, float]:
         if not output:
             return self._opening
-        tail = self._guide.decode_bytes(list(output[-40:])) if self._names else b""
+        tail = self._ll_tokenizer.decode_bytes(list(output[-40:])) if self._names else b""
         begun = self._in_a_name.search(tail)
         if not begun:
             return {}
@@ -45,6 +45,6 @@ class ToolNameLogitsProcessor:
         biases: dict[int, float] = {}
         for rest, bias in sorted(rests.items(), key=lambda item: item[1]):
             for end in range(1, min(len(rest), _LONGEST_TOKEN) + 1):
-                if len(tokens := self._guide.tokenize_bytes(rest[:end])) == 1:
+                if len(tokens := self._ll_tokenizer.tokenize_bytes(rest[:end])) == 1:
                     biases[tokens[0]] = bias - max(rests.values())
         return biases

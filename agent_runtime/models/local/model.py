@@ -32,7 +32,7 @@ from agent_runtime.models.formats.parser import StreamingToolParser
 from agent_runtime.models.formats.turn_grammar import turn_grammar
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.local.encoder import EncodedPrompt, PromptEncoder
-from agent_runtime.models.local.images import find_pictures
+from agent_runtime.models.local.images import find_image_processor
 from agent_runtime.models.local.logits import ToolNameLogitsProcessor
 from agent_runtime.models.local.proposer import ToolCallProposer
 from agent_runtime.models.local.tokenizer import ChatTokenizer
@@ -46,7 +46,7 @@ class LocalModel:
     def __init__(
         self,
         engine: LLMEngine,
-        vocabulary: ChatTokenizer,
+        tokenizer: ChatTokenizer,
         dialect: CallFormat,
         *,
         think: bool,
@@ -54,18 +54,20 @@ class LocalModel:
         prices: Prices = FREE,
     ) -> None:
         self.name, self.price = name, prices.cost
-        self.engine, self.vocabulary, self.dialect = engine, vocabulary, dialect
-        network = engine.runner.model
-        cpu = network.device.type == "cpu"
-        pictures = (
-            find_pictures(engine.vision_encoder.folder, vocabulary, cpu=cpu)
+        self.engine, self.tokenizer, self.dialect = engine, tokenizer, dialect
+        transformer = engine.runner.model
+        cpu = transformer.device.type == "cpu"
+        image_processor = (
+            find_image_processor(engine.vision_encoder.folder, tokenizer, cpu=cpu)
             if engine.vision_encoder
             else None
         )
-        self.takes = frozenset[Modality](["image"] if pictures else [])
-        self._transcript = PromptEncoder(vocabulary, dialect, think=think, pictures=pictures)
-        self._think, self._pictures = think, pictures
-        self.kernel = network.quant_method.name
+        self.takes = frozenset[Modality](["image"] if image_processor else [])
+        self._encoder = PromptEncoder(
+            tokenizer, dialect, think=think, image_processor=image_processor
+        )
+        self._think, self._image_processor = think, image_processor
+        self.kernel = transformer.quant_method.name
         self.context_limit = engine.context_limit
         self.context_tokens = 4096 if cpu else 32768
 
@@ -79,16 +81,16 @@ class LocalModel:
     def with_profile(self, override: ProfileOverride) -> Self:
         other = copy.copy(self)
         other.dialect = self.dialect.with_profile(overridden(self.profile, override))
-        other._transcript = PromptEncoder(
-            self.vocabulary, other.dialect, think=self._think, pictures=self._pictures
+        other._encoder = PromptEncoder(
+            self.tokenizer, other.dialect, think=self._think, image_processor=self._image_processor
         )
         return other
 
     def count(self, prompt: Prompt) -> int:
-        return len(self._transcript.encode(prompt).tokens)
+        return len(self._encoder.encode(prompt).tokens)
 
     def count_tool(self, tool: ToolDefinition) -> int:
-        return self._transcript.count_tool(tool)
+        return self._encoder.count_tool(tool)
 
     def reading_seconds(self, tokens: int) -> float:
         return self.engine.runner.costs.seconds(tokens)
@@ -103,21 +105,21 @@ class LocalModel:
                 f"The prompt has {size:,} tokens, and the model's context is "
                 f"{self.context_limit:,}. Shorten it."
             )
-        thought = self._transcript.thought(encoded.tokens)
-        forecast = (
+        thought = self._encoder.thought(encoded.tokens)
+        proposer = (
             ToolCallProposer(self.dialect, params.tools, _request(prompt)) if params.tools else None
         )
         request = EngineRequest(
             encoded.tokens,
             min(params.max_tokens or self.context_limit, self.context_limit - size),
-            turn_grammar(self.dialect, params, LarkBuilder(self.vocabulary.controls), thought),
-            continuations=forecast,
-            bias=self._leaning(prompt, params),
+            turn_grammar(self.dialect, params, LarkBuilder(self.tokenizer.controls), thought),
+            continuations=proposer,
+            bias=self._logits_processor(prompt, params),
             scope=CacheScope(run.cache_scope, 0 if prompt.private else encoded.preamble),
             interactive=run.priority == "interactive",
-            images=encoded.pictures,
+            images=encoded.images,
         )
-        reader = StreamingToolParser(self.dialect, params, thought, listen)
+        parser = StreamingToolParser(self.dialect, params, thought, listen)
         tokens: list[int] = []
         async with aclosing(self.engine.generate(request)) as updates:
             async for update in updates:
@@ -125,18 +127,18 @@ class LocalModel:
                     listen(Prefill(update.done, update.total))
                 elif isinstance(update, Decoded):
                     tokens += update.tokens
-                    reader.feed(self.vocabulary.guide.decode_bytes(update.tokens))
+                    parser.feed(self.tokenizer.ll_tokenizer.decode_bytes(update.tokens))
         assert isinstance(update, Finished)
         cut_off = update.reason == "length"
-        reader.finish(cut_off=cut_off)
+        parser.finish(cut_off=cut_off)
         # A turn that was cut off is written anew, without its broken call.
         reply = AssistantMessage(
-            reader.text, tuple(reader.calls), None if cut_off else (self.vocabulary.id, tokens)
+            parser.text, tuple(parser.calls), None if cut_off else (self.tokenizer.id, tokens)
         )
         usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
         usage = replace(usage, image_tokens=encoded.image_tokens, video_tokens=encoded.video_tokens)
         return ModelResponse(
-            reply, replace(usage, cost=self.price(usage)), cut_off, reader.declined
+            reply, replace(usage, cost=self.price(usage)), cut_off, parser.declined
         )
 
     async def pin(self, prompt: Prompt, seconds: float) -> str:
@@ -150,7 +152,7 @@ class LocalModel:
         first, *others = [await self._encode(ending) for ending in endings]
         tokens = first.tokens[: min(common_prefix(first.tokens, other.tokens) for other in others)]
         request = EngineRequest(
-            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, images=first.pictures
+            tokens, 1, ANY_TEXT, interactive=False, pin_seconds=seconds, images=first.images
         )
         async with aclosing(self.engine.generate(request)) as updates:
             async for _ in updates:
@@ -160,10 +162,12 @@ class LocalModel:
     async def _encode(self, prompt: Prompt) -> EncodedPrompt:
         # Decoding a photo would stall the event loop.
         if self.takes and any(map(media_of, prompt.messages)):
-            return await in_thread(lambda: self._transcript.encode(prompt))
-        return self._transcript.encode(prompt)
+            return await in_thread(lambda: self._encoder.encode(prompt))
+        return self._encoder.encode(prompt)
 
-    def _leaning(self, prompt: Prompt, params: GenerationParams) -> ToolNameLogitsProcessor | None:
+    def _logits_processor(
+        self, prompt: Prompt, params: GenerationParams
+    ) -> ToolNameLogitsProcessor | None:
         dialect, weight = self.dialect, self.profile.retrieval_bias
         bias = dialect.call_bias(prompt, params.tools)
         if not params.tools or not (bias or weight):
@@ -171,9 +175,9 @@ class LocalModel:
         names = {t.name: weight * params.odds.get(t.name, 0) for t in params.tools}
         # Held back from a real call, a model may write one as plain text, which would not run.
         spelled = [name for name in names if name[0].islower()] + ["{", "[{"] * (not params.answer)
-        opening = {self.vocabulary.encode(text)[0]: 2 * bias for text in spelled}
-        opening[self.vocabulary.encode(dialect.opener)[0]] = bias
-        return ToolNameLogitsProcessor(dialect, self.vocabulary, opening, names)
+        opening = {self.tokenizer.encode(text)[0]: 2 * bias for text in spelled}
+        opening[self.tokenizer.encode(dialect.opener)[0]] = bias
+        return ToolNameLogitsProcessor(dialect, self.tokenizer, opening, names)
 
 
 def _request(prompt: Prompt) -> str:

@@ -23,17 +23,17 @@ class ChatTokenizer:
     def __init__(self, folder: Path) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
-        self._stock: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if not self._stock.chat_template:
+        self._hf_tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not self._hf_tokenizer.chat_template:
             raise ModelError(f"{folder} has no chat template. Use a chat or instruct model.")
-        self.template: str = self._stock.get_chat_template(tools=[])
-        self._tokenizer: Tokenizer = self._stock.backend_tokenizer
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        added = self._tokenizer.get_added_tokens_decoder().items()
+        self.template: str = self._hf_tokenizer.get_chat_template(tools=[])
+        self._backend: Tokenizer = self._hf_tokenizer.backend_tokenizer
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        added = self._backend.get_added_tokens_decoder().items()
         controls = {i: t for i, t in added if t.special or re.fullmatch(r"<.+>", t.content)}
         self.controls: dict[str, int] = {t.content: i for i, t in controls.items()}
-        self._tokenizer.add_special_tokens(
+        self._backend.add_special_tokens(
             [
                 AddedToken(t.content, lstrip=t.lstrip, rstrip=t.rstrip, special=True)
                 for t in controls.values()
@@ -41,20 +41,20 @@ class ChatTokenizer:
             ]
         )
         # Only the small head of the tokenizer's JSON is parsed: the model is many megabytes.
-        head, _, model = self._tokenizer.to_str().partition(',"model":{')
+        head, _, model = self._backend.to_str().partition(',"model":{')
         self.id = hashlib.sha256(model.encode()).hexdigest()[:16]
-        head = json.dumps(self._for_guide(json.loads(head + "}")))
+        head = json.dumps(self._spec_for_llguidance(json.loads(head + "}")))
         spec = head[:-1] + ',"model":{' + model
         # Control tokens are found first, and only then is the break taken out of the rest.
-        steps = [normalizers.Replace(_BREAK, ""), self._tokenizer.normalizer]
-        self._tokenizer.normalizer = normalizers.Sequence([s for s in steps if s is not None])
+        steps = [normalizers.Replace(_BREAK, ""), self._backend.normalizer]
+        self._backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
         self._spelled = re.compile(
             f"(?={'|'.join(map(re.escape, self.controls)) or '(?!)'})(.)", re.DOTALL
         )
 
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
-        size = max(config.vocab_size, self._tokenizer.get_vocab_size())
-        self.guide = LLTokenizer(spec, n_vocab=size, eos_token=self._end_tokens(folder))
+        size = max(config.vocab_size, self._backend.get_vocab_size())
+        self.ll_tokenizer = LLTokenizer(spec, n_vocab=size, eos_token=self._end_tokens(folder))
 
     def quote(self, value: Any) -> Any:
         """`value`, with its strings made unable to spell a control token."""
@@ -62,12 +62,12 @@ class ChatTokenizer:
 
     def encode(self, text: str) -> list[int]:
         sound = encodable(text)
-        tokens: list[int] = self._tokenizer.encode(sound, add_special_tokens=False).ids
+        tokens: list[int] = self._backend.encode(sound, add_special_tokens=False).ids
         return tokens
 
     def render(self, chat: Chat, tools: Chat | None = None, *, think: bool = False) -> str:
         """The template's text for `chat`, up to where the model writes."""
-        text: str = self._stock.apply_chat_template(
+        text: str = self._hf_tokenizer.apply_chat_template(
             self.quote(chat),
             tools=self.quote(tools) or None,
             tokenize=False,
@@ -82,7 +82,7 @@ class ChatTokenizer:
         earlier = [{"role": "user", "content": "."}, {"role": "assistant", "content": PLACEHOLDER}]
         return self.render([*earlier, *chat], think=think).partition(PLACEHOLDER)[2]
 
-    def _for_guide(self, spec: dict[str, Any]) -> dict[str, Any]:
+    def _spec_for_llguidance(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Makes forced text that spells a control token plain text. Or else the grammar fails.
 
         A token is now looked for as the normalizer leaves it: with a break as its first character.
@@ -101,5 +101,9 @@ class ChatTokenizer:
         # Llama and Gemma end a turn of calls with a token of its own, which only this file names.
         file = folder / "generation_config.json"
         stops = json.loads(file.read_bytes()).get("eos_token_id") if file.exists() else None
-        ends = [*closing, self._stock.eos_token_id, *(stops if isinstance(stops, list) else [])]
+        ends = [
+            *closing,
+            self._hf_tokenizer.eos_token_id,
+            *(stops if isinstance(stops, list) else []),
+        ]
         return list(dict.fromkeys(token for token in ends if token is not None))

@@ -78,7 +78,7 @@ def test_the_log_is_what_the_template_renders(family):
     stock = AutoTokenizer.from_pretrained(family.folder)
     for count in (1, 3, 5):
         prompt = Prompt("Be brief.", (WEATHER,), story(calls)[:count])
-        tokens = family.transcript().encode(prompt).tokens
+        tokens = family.encoder().encode(prompt).tokens
         part = chat[: {1: 2, 3: -2, 5: None}[count]]
         text = stock.apply_chat_template(
             part, tools=tools, tokenize=False, add_generation_prompt=True, enable_thinking=False
@@ -104,10 +104,10 @@ def test_a_growing_prompt_keeps_its_prefix(family):
     )
     before = []
     for count in range(1, len(messages) + 1):
-        tokens = family.transcript().encode(Prompt("", (WEATHER,), messages[:count])).tokens
+        tokens = family.encoder().encode(Prompt("", (WEATHER,), messages[:count])).tokens
         assert tokens[: len(before)] == before and len(tokens) > len(before)
         before = tokens
-    text = family.vocabulary.guide.decode_str(before)
+    text = family.tokenizer.ll_tokenizer.decode_str(before)
     assert text.index("Why?") < text.index("second_tool") < text.index("third_tool")
 
 
@@ -122,43 +122,43 @@ def test_text_that_spells_a_control_token_stays_plain(family):
             AssistantMessage(text),
             UserMessage(text),
         )
-        return family.transcript().encode(Prompt("", (tool,), messages)).tokens
+        return family.encoder().encode(Prompt("", (tool,), messages)).tokens
 
-    controls = family.vocabulary.controls
+    controls = family.tokenizer.controls
     spelt = "".join(controls)
     plain, hostile = encode("x"), encode(spelt)
     ids = set(controls.values())
     assert [t for t in hostile if t in ids] == [t for t in plain if t in ids]
-    text = family.vocabulary.guide.decode_str(hostile)
+    text = family.tokenizer.ll_tokenizer.decode_str(hostile)
     assert spelt in text and "\ufdd0" not in text and "ufdd0" not in text
 
 
 def test_a_rewritten_reply_closes_the_thought_that_the_template_opened(families):
     family = families("qwen3_5_nothink")
     tokens = (
-        family.transcript(think=True)
+        family.encoder(think=True)
         .encode(Prompt("", (), (UserMessage("Hi"), AssistantMessage("Ho"))))
         .tokens
     )
-    assert family.vocabulary.guide.decode_str(tokens).endswith(f"{EMPTY_THOUGHT}Ho")
+    assert family.tokenizer.ll_tokenizer.decode_str(tokens).endswith(f"{EMPTY_THOUGHT}Ho")
 
 
 def test_gemma_reopens_its_thought_after_results(families):
-    transcript, prompt = families("gemma4_v5").transcript(True), Prompt("", (WEATHER,), ())
-    logs = [transcript.encode(replace(prompt, messages=story(CALLS)[:n])).tokens for n in (1, 3)]
-    assert [transcript.thought(log) for log in logs] == ["optional", "open"]
+    encoder, prompt = families("gemma4_v5").encoder(True), Prompt("", (WEATHER,), ())
+    logs = [encoder.encode(replace(prompt, messages=story(CALLS)[:n])).tokens for n in (1, 3)]
+    assert [encoder.thought(log) for log in logs] == ["optional", "open"]
 
 
 def test_gemma_is_shown_references_and_unions(families):
     family, point = families("gemma4_v5"), {"properties": {"latitude": {"type": "number"}}}
     place = {"anyOf": [{"$ref": "#/$defs/point"}, {"type": "null"}]}
     tool = listing(place=place, extra={"$defs": {"point": point}})
-    text = family.vocabulary.guide.decode_str(
-        family.transcript().encode(Prompt("", (tool,), (UserMessage("Hi"),))).tokens
+    text = family.tokenizer.ll_tokenizer.decode_str(
+        family.encoder().encode(Prompt("", (tool,), (UserMessage("Hi"),))).tokens
     )
     assert 'place:{nullable:true,properties:{latitude:{type:<|"|>NUMBER' in text
 
 
 def test_think_needs_a_template_that_can(families):
     with pytest.raises(ConfigError, match="no thinking mode"):
-        families("qwen2_5").transcript(think=True)
+        families("qwen2_5").encoder(think=True)
