@@ -7,6 +7,7 @@ import sys
 import httpx2
 import pytest
 from jsonschema import validate
+from outlines.types import Regex
 
 from agent_runtime import Agent, Call, ContextOverflow, ModelError, load_model
 from agent_runtime.conversation.conversation import Conversation
@@ -217,10 +218,11 @@ def test_an_agent_compacts_and_goes_on_after_the_servers_overflow(model, monkeyp
     for n in range(10):
         conversation.add(UserMessage(f"Note {n}. " + "word " * (CONTEXT // 50)))
         conversation.add(AssistantMessage("Noted."))
-    with Agent(model, context_tokens=2 * CONTEXT) as agent:
+    # Left free, this model writes a call as its text, which the loop does not take for an answer.
+    with Agent(model, context_tokens=2 * CONTEXT, output_type=Regex("Hi")) as agent:
         result = agent.run("Hello", conversation=conversation)
     assert overflows and all("answered 400" in text for text in overflows)
-    assert result.stop_reason == "answer" and conversation.state.folded
+    assert result.output == "Hi" and conversation.state.folded
     assert result.usage.peak_prompt_tokens < CONTEXT
 
 
