@@ -15,10 +15,10 @@ from agent_runtime.cli.run import RUN, follow, report
 from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command
 from agent_runtime.cli.terminal import Terminal, counted, escape_controls
 from agent_runtime.errors import AgentRuntimeError, ConfigError
-from agent_runtime.messages import AssistantMessage, Message, ToolResultsMessage, UserMessage
 
 if TYPE_CHECKING:
     from agent_runtime import Agent, Conversation
+    from agent_runtime.messages import Message
 
 _HELP = """\
 /attach PATH...  Attach files or folders to the next message
@@ -75,6 +75,8 @@ class _Repl:
         self._attachments: list[str] = _checked(args.attach)
 
     def greet(self) -> None:
+        from agent_runtime.messages import UserMessage
+
         messages = self.conversation.messages
         self._terminal.note(f"Conversation {self.conversation.id}. Type /help for the commands.")
         for message in messages[-_RECAP:]:
@@ -172,7 +174,9 @@ def _checked(paths: list[str]) -> list[str]:
     return list(paths)
 
 
-def _format_message(message: Message) -> str:
+def _format_message(message: "Message") -> str:
+    from agent_runtime.messages import AssistantMessage, ToolResultsMessage
+
     if isinstance(message, ToolResultsMessage):
         return "\n".join(f"  {c.signature[:100]}: {c.report[:200]}" for c in message.calls)
     if isinstance(message, AssistantMessage):

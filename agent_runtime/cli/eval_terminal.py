@@ -11,7 +11,6 @@ import click
 from agent_runtime.cli.setup import AGENT, MODEL, Args, agent_from, command, flag, number, positive
 from agent_runtime.cli.terminal import Row, Terminal
 from agent_runtime.errors import ConfigError
-from agent_runtime.events import to_jsonable
 
 if TYPE_CHECKING:
     from agent_runtime.evals.terminal.trial import TrialAgent
@@ -110,6 +109,7 @@ def _configuration(args: Args, terminal: Terminal) -> dict[str, Any]:
     """The flags to record, without secrets. It warns of flags that will have no effect."""
     from importlib.metadata import version
 
+    from agent_runtime.events import to_jsonable
     from agent_runtime.models.load import DEFAULT_MODEL
     from agent_runtime.sandbox.host import digest
 

@@ -5,15 +5,16 @@ import sys
 import time
 from collections.abc import Generator
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 import click
 
-from agent_runtime._utils.files import Files
 from agent_runtime._utils.text import decode_text
 from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command, flag
 from agent_runtime.cli.terminal import Terminal, counted
-from agent_runtime.events import Done, Event
-from agent_runtime.messages import Result
+
+if TYPE_CHECKING:
+    from agent_runtime import Event, Result
 
 NO_ANSWER = 3
 RUN = [
@@ -42,17 +43,17 @@ def run(args: Args, terminal: Terminal) -> int:
     return report(result, seconds, args, terminal)
 
 
-def follow(events: Generator[Event], terminal: Terminal) -> tuple[Result, float]:
+def follow(events: Generator["Event"], terminal: Terminal) -> tuple["Result", float]:
     """Show a run as it goes. Returns its result and its seconds."""
     started = time.monotonic()
     with closing(events), terminal.showing():
         for event in events:
             terminal.show(event)
-    assert isinstance(event, Done)
+    assert event.type == "result"
     return event.result, time.monotonic() - started
 
 
-def report(result: Result, seconds: float, args: Args, terminal: Terminal) -> int:
+def report(result: "Result", seconds: float, args: Args, terminal: Terminal) -> int:
     usage = result.usage
     if terminal.as_json:
         terminal.json(result)
@@ -74,8 +75,10 @@ def report(result: Result, seconds: float, args: Args, terminal: Terminal) -> in
     return 0
 
 
-def _save_files(result: Result, args: Args, terminal: Terminal) -> None:
+def _save_files(result: "Result", args: Args, terminal: Terminal) -> None:
     import mimetypes
+
+    from agent_runtime import Files
 
     images = {
         f"{call.id}-{n}{mimetypes.guess_extension(image.media_type) or ''}": image.data

@@ -11,11 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self, TextIO
 
-from agent_runtime import events
-from agent_runtime.messages import Call
-
 if TYPE_CHECKING:
     from rich.live import Live
+
+    from agent_runtime import Call, Event
 
 Row = Sequence[object]
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -86,7 +85,9 @@ class Terminal(logging.Handler):
                 self._clear_progress()
                 self._running.clear()
 
-    def show(self, event: events.Event) -> None:
+    def show(self, event: "Event") -> None:
+        from agent_runtime import events
+
         with self._lock:
             match event:
                 case events.Text(text):
@@ -117,7 +118,7 @@ class Terminal(logging.Handler):
                 case events.Notice(text):
                     self.note(text, "yellow")
 
-    def confirm(self, call: Call) -> bool:
+    def confirm(self, call: "Call") -> bool:
         """Ask about one call, showing all of it. Other calls go on, and are shown afterwards."""
         with self._lock:
             self._clear_progress()
@@ -141,7 +142,9 @@ class Terminal(logging.Handler):
             print(escape_controls(text) if self._out.isatty() else text, file=self._out, flush=True)
 
     def json(self, value: object) -> None:
-        self.answer(json.dumps(events.to_jsonable(value), indent=2))
+        from agent_runtime.events import to_jsonable
+
+        self.answer(json.dumps(to_jsonable(value), indent=2))
 
     def report(self, value: object, rows: Iterable[Row]) -> None:
         """`value` with --json, or else a table of `rows`."""

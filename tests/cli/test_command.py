@@ -82,7 +82,8 @@ def invoke(*arguments, turns=None, input="", **environment):
     ],
 )
 def test_import_and_help_load_nothing_heavy(code):
-    check = "; import sys; assert not {'torch', 'pydantic', 'asyncio', 'rich'} & set(sys.modules)"
+    heavy = {"torch", "pydantic", "asyncio", "rich", "agent_runtime.messages"}
+    check = f"; import sys; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code + check], check=True)
 
 

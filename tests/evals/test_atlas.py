@@ -127,7 +127,7 @@ def test_scores_and_tasks_that_could_not_run(command, suite):
     )
     wipe = [("wipe", {})]
     model = ScriptedModel([[("look", {}), *wipe], "Seen.", "Half.", wipe, wipe, "Hm."])
-    judge = ScriptedModel([*verdicts("yes", "partly", "partly"), "?", "?"])
+    judge = ScriptedModel([*verdicts("yes", "partly", "partly"), "?"])
     flags = "--json", "--judge", "big", "--max-steps", 2
     status, report = command(*tasks, *flags, model=model, big=judge)
 
@@ -138,7 +138,7 @@ def test_scores_and_tasks_that_could_not_run(command, suite):
     assert report["of_scored_tasks"]["pass_rate_0.5"] == 2 / 3
     *_, no_server, unjudged = report["trials"]
     assert no_server["error"] == "No server offers slack_look."
-    assert "no verdict" in unjudged["error"] and unjudged["answer"] == "Hm."
+    assert unjudged["error"].startswith("Not judged") and unjudged["answer"] == "Hm."
     seen, barred = results(steps(report)["../good"])
     assert seen["content"] == "seen" and "no tool named 'wipe'" in barred["content"]
     assert judge.prompts[1].messages[0].text.startswith('Answer: "Seen."\nFact: "B."')
@@ -215,7 +215,7 @@ def test_a_judge_that_agrees_with_everything_is_found_out(command):
 
 def test_a_judge_that_fails_its_check_gives_no_score(command, suite):
     tasks = *suite(row(), row("u", GTFA="One.", WRONG_ANSWER="Two.")), "--limit", 1
-    turns = ["?", "?", *verdicts("no"), "Hm."]
+    turns = ["?", *verdicts("no"), "Hm."]
     status, report = command(*tasks, "--json", model=ScriptedModel(turns))
     assert (status, report["judge_agreement"], report["could_not_run"]) == (1, 0.5, 0)
     assert {report[key] for key in ("coverage", "pass_rate_0.5", "of_scored_tasks")} == {None}
