@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agent_runtime._utils.text import decode_text
-from agent_runtime.cli.run import RUN, follow, report
+from agent_runtime.cli.run import RUN, check_save_folder, follow, report
 from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command
 from agent_runtime.cli.terminal import Terminal, counted, escape_controls
 from agent_runtime.errors import AgentRuntimeError, ConfigError
@@ -38,6 +38,7 @@ def chat(args: Args, terminal: Terminal) -> None:
 
     if args.resume and args.conversation:
         raise click.UsageError("Give --resume or --conversation, not both.")
+    check_save_folder(args)
     store, interactive = Conversations(), sys.stdin.isatty()
     if args.resume and not (listed := store.list()):
         raise ConfigError("There is no conversation to resume.")

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Generator
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +13,7 @@ import click
 from agent_runtime._utils.text import decode_text
 from agent_runtime.cli.setup import AGENT, MODEL, TOOLS, Args, agent_from, command, flag
 from agent_runtime.cli.terminal import Terminal, counted
+from agent_runtime.errors import ConfigError
 
 if TYPE_CHECKING:
     from agent_runtime import Event, Result
@@ -36,11 +38,25 @@ def run(args: Args, terminal: Terminal) -> int:
     prompt = decode_text(sys.stdin.buffer.read(), "stdin") if args.prompt == "-" else args.prompt
     ask = terminal.confirm if sys.stdin and sys.stdin.isatty() else None
     agent = agent_from(args, ask)
+    check_save_folder(args)
     # Called before the agent opens, so that a bad request fails before the model loads.
     events = agent.stream(prompt, attachments=args.attach, conversation=args.conversation)
     with agent:
         result, seconds = follow(events, terminal)
     return report(result, seconds, args, terminal)
+
+
+def check_save_folder(args: Args) -> None:
+    """Create the folder for --save-files now, so that a bad one cannot cost a run's files."""
+    import tempfile
+
+    if not args.save_files:
+        return
+    try:
+        Path(args.save_files).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=args.save_files).close()
+    except OSError as error:
+        raise ConfigError(f"Cannot save files in {args.save_files}: {error.strerror}.") from None
 
 
 def follow(events: Generator["Event"], terminal: Terminal) -> tuple["Result", float]:

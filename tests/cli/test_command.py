@@ -264,6 +264,12 @@ def test_a_thought_has_a_line_of_its_own_and_is_no_part_of_the_answer(capsys):
     assert capsys.readouterr() == ("4\n", "[red]Two and two\\x07.\n4\n")
 
 
+@pytest.mark.parametrize("words", [("run", "Go."), ("chat",)])
+def test_a_folder_that_cannot_take_files_is_refused_before_the_run(tools, words):
+    with pytest.raises(ConfigError, match="Cannot save files in"):
+        run_command(*words, "--save-files", tools, "--model", "/none")
+
+
 def test_no_text_can_control_the_terminal():
     assert (
         escape_controls("a\x1b]0;x\x07\rb\u202e\x9b\r\n\té")

@@ -1,6 +1,8 @@
 import asyncio
 import csv
 import json
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -175,7 +177,8 @@ def test_an_interrupted_run_keeps_its_results(command, suite, tmp_path, monkeypa
 
     async def interrupted(self, task):
         if task.name == "u":
-            raise KeyboardInterrupt
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            await asyncio.Event().wait()
         return await run(self, task)
 
     monkeypatch.setattr(AtlasRunner, "run", interrupted)

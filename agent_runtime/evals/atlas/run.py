@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from agent_runtime._utils.home import state_dir
+from agent_runtime._utils.portal import Portal
 from agent_runtime.agent import Agent
 from agent_runtime.conversation.conversation import Conversation
 from agent_runtime.errors import AgentRuntimeError, ContextOverflow
@@ -100,7 +101,7 @@ class AtlasRunner:
 
         try:
             slots = [replace(self, judging=judging).run] * min(concurrency, len(tasks))
-            asyncio.run(run_all(tasks[:limit], slots, ended))
+            Portal("agent-runtime-trials").run(run_all(tasks[:limit], slots, ended))
         finally:
             facts, rows = results()
             sections = [Section(row["task"], row, trajectories.get(row["task"])) for row in rows]
