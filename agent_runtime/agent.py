@@ -16,6 +16,7 @@ from agent_runtime.conversation.store import Conversations
 from agent_runtime.errors import ConfigError
 from agent_runtime.events import Emit, Event
 from agent_runtime.messages import Result
+from agent_runtime.models.load import ModelSource, is_factory, is_model
 from agent_runtime.models.model import MAX_CALLS, Model, SupportsPinning, max_prompt_tokens
 from agent_runtime.models.profile import NEUTRAL, ProfileOverride, overridden
 from agent_runtime.retrieval.embeddings import EmbedderSource
@@ -30,7 +31,7 @@ from agent_runtime.run.request import (
     RunRequest,
     checked_request,
 )
-from agent_runtime.run.resources import AgentResources, ModelSource
+from agent_runtime.run.resources import AgentResources
 from agent_runtime.run.sessions import SessionManager, tentatively
 from agent_runtime.run.streams import blocking, events_of, from_any_thread
 from agent_runtime.run_context import Approver, RunContext, current_run
@@ -90,7 +91,7 @@ class Agent:
             checked_hooks(hooks),
             embedder,
         )
-        if not callable(model) and isinstance(model, Model):
+        if is_model(model) and not is_factory(model):
             self._settings.budget.check(model)
         self._instructions = instructions
         self._max_tools, self._context_tokens = max_tools, context_tokens

@@ -19,9 +19,9 @@ from agent_runtime.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from agent_runtime.agent import Agent
+    from agent_runtime.models.load import ModelSource
     from agent_runtime.models.local.model import LocalModel
     from agent_runtime.models.remote.model import ServerModel
-    from agent_runtime.run.resources import ModelSource
     from agent_runtime.run_context import Approver
     from agent_runtime.tools.registry import ToolLike
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeGuard, TypeVar
 
 from agent_runtime._utils.portal import in_fresh_thread
 from agent_runtime._utils.quiet import quiet
@@ -14,6 +14,7 @@ from agent_runtime.engine.options import EngineOptions
 from agent_runtime.errors import AgentRuntimeError, ConfigError, ModelError, cause_of
 from agent_runtime.messages import ToolDefinition
 from agent_runtime.models.local.hub import cached_model, find_draft_model, find_model
+from agent_runtime.models.model import Model
 from agent_runtime.models.remote.options import ServerOptions, SharedOptions
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ log = logging.getLogger("agent_runtime")
 
 DEFAULT_MODEL = "Qwen/Qwen3.5-2B"
 Name = str | os.PathLike[str]
+ModelSource = Model | Name | Callable[[], Model] | None
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -87,6 +89,31 @@ def load_model(name: Name | None = None, **given: Any) -> "LocalModel | Any":
         return ServerModel(chosen, options)
     options.allow_only(_LocalOptions, reason="is for a server, and the model is not a URL")
     return _load_local(chosen, options)
+
+
+def is_model(value: object) -> TypeGuard[Model]:
+    """Whether `value` has the members of `Model`.
+
+    Unlike `isinstance` on Python 3.11, this runs no property, so it never loads a `Router`.
+    """
+    members = (name for name in vars(Model) if not name.startswith("_"))
+    return all(hasattr(type(value), name) or hasattr(value, name) for name in members)
+
+
+def is_factory(value: Any) -> bool:
+    """Whether `value` can be called with no arguments, as a function that loads a model can."""
+    try:
+        inspect.signature(value).bind()
+    except TypeError:
+        return False
+    return True
+
+
+def resolve_model(source: ModelSource) -> Model:
+    """A model that is ready to use. A `Router` is a factory too: calling it loads its models."""
+    if source is None or isinstance(source, str | os.PathLike):
+        return load_model(source)
+    return source() if callable(source) else source
 
 
 def is_url(name: Name | None) -> bool:

@@ -23,7 +23,7 @@ from agent_runtime.messages import (
     media_of,
     modality,
 )
-from agent_runtime.models.load import Name, load_model
+from agent_runtime.models.load import Name, is_factory, is_model, resolve_model
 from agent_runtime.models.model import (
     GenerationParams,
     Listener,
@@ -66,7 +66,7 @@ class Router:
         self, *models: Model | Name | Callable[[], Model], rule: Rule = signs_of_difficulty
     ) -> None:
         if not models or not all(
-            given and (callable(given) or isinstance(given, str | os.PathLike | Model))
+            given and (is_model(given) or is_factory(given) or isinstance(given, str | os.PathLike))
             for given in models
         ):
             raise ConfigError("Router takes models or their names: Router(small, large).")
@@ -207,11 +207,7 @@ class Router:
     def _load(self, member: _Member) -> Model:
         with self._loading:
             if member.model is None:
-                given = member.source
-                if isinstance(given, str | os.PathLike):
-                    member.model = load_model(given)
-                else:
-                    member.model = given() if callable(given) else given
+                member.model = resolve_model(member.source)
             return member.model
 
 

@@ -1,22 +1,18 @@
 """What an agent must start and stop: its tools' sources, its model and its runs."""
 
 import asyncio
-import inspect
 import os
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 from agent_runtime._utils.portal import CLEANUP_SECONDS, in_thread, services
 from agent_runtime.errors import ConfigError
-from agent_runtime.models.load import Name, load_model
+from agent_runtime.models.load import ModelSource, is_factory, is_model, resolve_model
 from agent_runtime.models.model import Model
 from agent_runtime.models.profile import ProfileOverride
 from agent_runtime.tools.registry import ToolRegistry
-
-ModelSource = Model | Name | Callable[[], Model] | None
 
 
 class AgentResources:
@@ -25,8 +21,9 @@ class AgentResources:
     def __init__(
         self, model: ModelSource, registry: ToolRegistry, profile: ProfileOverride | None = None
     ) -> None:
-        # In this order, as `isinstance` reads a `Router`'s properties, which load its models.
-        if not (_is_a_factory(model) or isinstance(model, Model | str | os.PathLike | None)):
+        if not (
+            is_model(model) or is_factory(model) or isinstance(model, str | os.PathLike | None)
+        ):
             raise ConfigError(
                 f"model is a name, a folder or what load_model returns, not {model!r}. "
                 "Tools go in tools=[...]."
@@ -90,11 +87,7 @@ class AgentResources:
                 self._loading = None
 
     def _load(self) -> Model:
-        given = self._given
-        if callable(given):  # A `Router` too, which loads its models when called.
-            model = given()
-        else:
-            model = given if isinstance(given, Model) else load_model(given)
+        model = resolve_model(self._given)
         return model if self._profile is None else model.with_profile(self._profile)
 
     async def _close(self) -> None:
@@ -102,14 +95,6 @@ class AgentResources:
             self._model = None
             if self._when_forgotten and self._when_forgotten.detach():
                 await self._registry.close()
-
-
-def _is_a_factory(model: Any) -> bool:
-    try:
-        inspect.signature(model).bind()
-    except TypeError:
-        return False
-    return True
 
 
 def _close_soon(registry: ToolRegistry) -> None:

@@ -17,6 +17,7 @@ from agent_runtime import (
 from agent_runtime.events import Text
 from agent_runtime.messages import UserMessage
 from agent_runtime.models import router as routing
+from agent_runtime.models.load import is_model
 from agent_runtime.models.router import Router
 from agent_runtime.testing import ScriptedModel
 from tests.servers.support import WEATHER, Status, ask, says
@@ -149,8 +150,24 @@ def test_names_load_off_the_event_loop_and_a_server_may_come_up_later(mock, monk
     assert threads == ["agent-runtime-worker"]
 
 
+def test_checking_a_routers_type_loads_nothing():
+    loaded = []
+
+    def load():
+        loaded.append(answering("small"))
+        return loaded[-1]
+
+    inner = Router(load)
+    assert is_model(inner) and is_model(answering("a"))
+    assert not any(map(is_model, (load, "name", None, WEATHER)))
+    agent = Agent(Router(inner, answering("large")), context_tokens=2000)
+    assert not loaded
+    with agent:
+        assert (agent.run(EASY).output, len(loaded)) == ("small", 1)
+
+
 def test_mistakes_are_named():
-    for models in ((), (None,), ("",), ([answering("a")],)):
+    for models in ((), (None,), ("",), ([answering("a")],), (lambda city: city,)):
         with pytest.raises(ConfigError, match=r"Router\(small, large\)"):
             Router(*models)
     with pytest.raises(ConfigError, match="position"):

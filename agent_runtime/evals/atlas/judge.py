@@ -8,9 +8,9 @@ from typing import Any
 from agent_runtime.agent import Agent
 from agent_runtime.errors import ModelError
 from agent_runtime.evals.atlas.tasks import AtlasTask
+from agent_runtime.models.load import ModelSource
 from agent_runtime.models.model import AnswerFormat
 from agent_runtime.run.output import OutputSpec
-from agent_runtime.run.resources import ModelSource
 
 _INSTRUCTIONS = (
     "You check whether an answer states a fact. Compare their names, numbers and dates. Examples:"
