@@ -67,7 +67,7 @@ def test_32_things_give_32_right_calls_in_one_turn(model):
     with Agent(model, [weather], max_steps=1) as agent:
         for event in agent.stream(f"Get the weather in each of these cities: {', '.join(CITIES)}."):
             if event.type == "call_end":
-                decoding.append(bool(model.engine._jobs))
+                decoding.append(bool(model.engine._requests))
     result = event.result
     assert [(call.step, call.arguments["city"]) for call in result.calls] == [
         (1, city) for city in CITIES

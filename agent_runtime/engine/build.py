@@ -7,12 +7,12 @@ from pathlib import Path
 import torch
 from llguidance import LLTokenizer
 
-from agent_runtime.engine.allocator import keep_freed_memory
 from agent_runtime.engine.engine import LLMEngine
 from agent_runtime.engine.fork import fork_guard
 from agent_runtime.engine.kv_cache.manager import KVCacheManager
 from agent_runtime.engine.kv_cache.offload import KVOffload
 from agent_runtime.engine.kv_cache.pins import PinStore
+from agent_runtime.engine.memory import keep_freed_memory
 from agent_runtime.engine.model_loader import load_checkpoint, pick_device
 from agent_runtime.engine.model_runner import ModelRunner
 from agent_runtime.engine.models.hf_fallback import HFFallbackModel
@@ -39,23 +39,23 @@ def build_engine(
     if budget is None:
         budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 2 << 30
 
-    def runner(network: Transformer | HFFallbackModel, size: int, spill: KVOffload) -> ModelRunner:
+    def runner(model: Transformer | HFFallbackModel, size: int, offload: KVOffload) -> ModelRunner:
         reuse = options.prefix_cache
         return ModelRunner(
-            network,
-            KVCacheManager(network.page, size, spill, recurrent=network.recurrent, reuse=reuse),
+            model,
+            KVCacheManager(model.page, size, offload, recurrent=model.recurrent, reuse=reuse),
         )
 
     drafts = {}
     for path in set(draft_folders.values()):
-        network = load_checkpoint(path, probe, device, "draft").model
-        network.page = replace(network.page, tokens=max(network.page.tokens, _DRAFT_PAGE))
-        drafts[path] = runner(network, budget // 8, KVOffload(0, 0, exact=True))
+        model = load_checkpoint(path, probe, device, "draft").model
+        model.page = replace(model.page, tokens=max(model.page.tokens, _DRAFT_PAGE))
+        drafts[path] = runner(model, budget // 8, KVOffload(0, 0, exact=True))
     if device.type == "cpu":
         keep_freed_memory()
-    spill = KVOffload(options.cache_ram_bytes, options.cache_disk_bytes, exact=exact)
+    offload = KVOffload(options.cache_ram_bytes, options.cache_disk_bytes, exact=exact)
     return LLMEngine(
-        runner(loaded.model, budget, spill),
+        runner(loaded.model, budget, offload),
         vocabulary,
         PinStore(loaded.fingerprint, loaded.model.page.tokens, exact=exact),
         {kind: drafts[path] for kind, path in draft_folders.items()},

@@ -30,12 +30,18 @@ from agent_runtime.errors import ContextOverflow, ModelError, Overloaded
 
 MAX_RUNNING = 32
 _THREAD = "agent-runtime-engine"
-# A request waits for another that is about to compute this many more of its tokens.
+# A request waits for another that is about to prefill more than this many of its tokens.
 _WORTH_WAITING = 32
 _MAX_SCOPES = 1024
 
 
 class LLMEngine:
+    """Generates tokens for many requests with continuous batching.
+
+    A request waits for room, then fetches its cached prefix, then runs. The thread exists only
+    while there are requests.
+    """
+
     def __init__(
         self,
         runner: ModelRunner,
@@ -43,9 +49,9 @@ class LLMEngine:
         pins: PinStore,
         draft_models: Mapping[str, ModelRunner],
         options: EngineOptions,
-        tower: VisionEncoder | None = None,
+        encoder: VisionEncoder | None = None,
     ) -> None:
-        self.vision_encoder = tower
+        self.vision_encoder = encoder
         trained = runner.model.context_limit
         self.context_limit = min(trained, tokens_that_fit(runner.model.page) or trained)
         self.runner, self._vocabulary, self._pins = runner, vocabulary, pins
@@ -55,9 +61,7 @@ class LLMEngine:
         self._lock, self._arrival = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._forked = False
-        self._jobs: list[
-            RequestState
-        ] = []  # All of them. Only this list is shared between threads.
+        self._requests: list[RequestState] = []  # Every stage. Threads share only this list.
         self._fetching: list[RequestState] = []
         self._running: list[RequestState] = []
         for pin in pins.load():
@@ -65,17 +69,17 @@ class LLMEngine:
         _engines.add(self)
 
     async def generate(self, request: EngineRequest) -> AsyncGenerator[EngineOutput]:
-        """Updates up to `Finished`. Closing the generator cancels the request."""
+        """Yield updates, ending with `Finished`. Closing the generator cancels the request."""
         loop, updates = asyncio.get_running_loop(), asyncio.Queue[EngineOutput | Exception]()
 
         def emit(update: EngineOutput | Exception) -> None:
             try:
                 loop.call_soon_threadsafe(updates.put_nowait, update)
             except RuntimeError:  # The loop has closed.
-                job.cancelled = True
+                state.cancelled = True
 
-        job = self._new_job(request, emit)
-        self._submit(job)
+        state = self._new_state(request, emit)
+        self._submit(state)
         try:
             update = None
             while not isinstance(update, Finished):
@@ -84,17 +88,17 @@ class LLMEngine:
                     raise received
                 yield (update := received)
         finally:
-            job.cancelled = True
+            state.cancelled = True
 
     def pin_id(self, tokens: list[int]) -> str:
         return self._pins.file(tokens).stem
 
     def cancel_all(self) -> None:
         with self._lock:
-            for job in self._jobs:
-                job.cancelled = True
+            for state in self._requests:
+                state.cancelled = True
 
-    def _new_job(
+    def _new_state(
         self, request: EngineRequest, emit: Callable[[EngineOutput | Exception], None]
     ) -> RequestState:
         if self._forked and (device := self.runner.model.device.type) != "cpu":
@@ -114,27 +118,27 @@ class LLMEngine:
             if self.options.seed is None
             else [self.options.seed % 2**64, hash(tuple(request.prompt)) % 2**64]
         )
-        drafter = None
+        proposer = None
         if self.options.drafts:
             stats = self._acceptance(request.scope.name)
-            drafter = DraftProposer(request, self._vocabulary, stats, self._draft_models)
+            proposer = DraftProposer(request, self._vocabulary, stats, self._draft_models)
         sampler = Sampler(self.options.temperature, np.random.default_rng(seed))
         grammar = GrammarMatcher(self._vocabulary, request.grammar)
-        job = RequestState(request, grammar, sampler, drafter, self._vocabulary.eos_tokens, emit)
+        state = RequestState(request, grammar, sampler, proposer, self._vocabulary.eos_tokens, emit)
         if request.images:
             if self.vision_encoder is None:
                 raise ModelError("This model cannot see images. Use one that can, such as Qwen3.5.")
-            job.sight = multimodal.MultimodalState(request, self.vision_encoder)
-        return job
+            state.multimodal = multimodal.MultimodalState(request, self.vision_encoder)
+        return state
 
-    def _submit(self, job: RequestState) -> None:
+    def _submit(self, state: RequestState) -> None:
         with self._lock:
-            if sum(not other.cancelled for other in self._jobs) >= self.options.max_queue:
+            if sum(not other.cancelled for other in self._requests) >= self.options.max_queue:
                 raise Overloaded(
                     f"The model already has {self.options.max_queue} requests. Try again later, "
                     "or raise max_queue in load_model."
                 )
-            self._jobs.append(job)
+            self._requests.append(state)
             self._arrival.set()
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
@@ -151,36 +155,36 @@ class LLMEngine:
         while True:
             with fork_guard.block():
                 with self._lock:
-                    jobs = list(self._jobs)
+                    states = list(self._requests)
                     self._arrival.clear()
-                    if not jobs:
+                    if not states:
                         self._thread = None
                         return
-                self._admit_all(jobs)
+                self._admit_all(states)
                 if ready := [j for j in self._running if not j.blocked and not j.cancelled]:
-                    with self._failing(*ready):
+                    with self._failing_on_error(*ready):
                         self._step(ready)
             if not ready:
-                self._arrival.wait(0.002)  # For pages from a slower tier, or for the tower.
+                self._arrival.wait(0.002)  # For pages from a slower tier, or for an image.
 
-    def _admit_all(self, jobs: list[RequestState]) -> None:
+    def _admit_all(self, states: list[RequestState]) -> None:
         # Interactive first, and otherwise in order of arrival.
         full = False
-        for job in sorted(jobs, key=lambda job: not job.request.interactive):
-            with self._failing(job):
-                if job.cancelled:
-                    self._leave(job)
-                elif job not in self._running and not self._admit(job, full):
+        for state in sorted(states, key=lambda state: not state.request.interactive):
+            with self._failing_on_error(state):
+                if state.cancelled:
+                    self._remove(state)
+                elif state not in self._running and not self._admit(state, full):
                     full = True
 
-    def _admit(self, job: RequestState, behind: bool) -> bool:
+    def _admit(self, state: RequestState, behind: bool) -> bool:
         """Move a job toward running. False if it lacks room, so that later ones wait behind it."""
-        cache, prompt, scope = self.runner.cache, job.request.prompt, job.request.scope
-        if job not in self._fetching:
+        cache, prompt, scope = self.runner.cache, state.request.prompt, state.request.scope
+        if state not in self._fetching:
             peers = [
                 j
                 for j in self._running + self._fetching
-                if j.request.interactive >= job.request.interactive
+                if j.request.interactive >= state.request.interactive
             ]
             if behind or len(peers) >= MAX_RUNNING:
                 return False
@@ -194,69 +198,71 @@ class LLMEngine:
                 for peer in peers
             ):
                 return True
-            job.sequence = cache.open(match)
-            self._fetching.append(job)
-        if not job.sequence.fetching:
-            if cache.settle(job.sequence):
-                self._running.append(job)
-                self._fetching.remove(job)
-                job.start()
-                self._finish_if_done(job)
+            state.sequence = cache.open(match)
+            self._fetching.append(state)
+        if not state.sequence.fetching:
+            if cache.make_writable(state.sequence):
+                self._running.append(state)
+                self._fetching.remove(state)
+                state.start()
+                self._finish_if_done(state)
             else:
-                self._fetching.remove(job)
-                cache.close(job.sequence)
+                self._fetching.remove(state)
+                cache.close(state.sequence)
         return True
 
-    def _step(self, jobs: list[RequestState]) -> None:
+    def _step(self, states: list[RequestState]) -> None:
         planned = {}
-        for share in schedule(jobs, self.runner, self.options):
-            with self._failing(share.job):
-                planned[share.job] = share.job.plan(share.rows, share.allowance)
+        for scheduled in schedule(states, self.runner, self.options):
+            with self._failing_on_error(scheduled.state):
+                planned[scheduled.state] = scheduled.state.plan(
+                    scheduled.tokens, scheduled.draft_budget
+                )
         if planned:
             logits = self.runner.run(list(planned.values()))
-            rows = logits.split([len(segment.logit_indices) for segment in planned.values()])
-            for (job, segment), own in zip(planned.items(), rows, strict=True):
-                with self._failing(job):
-                    job.absorb(segment, own)
-                    self._finish_if_done(job)
+            parts = logits.split([len(segment.logit_indices) for segment in planned.values()])
+            for (state, segment), own in zip(planned.items(), parts, strict=True):
+                with self._failing_on_error(state):
+                    state.accept(segment, own)
+                    self._finish_if_done(state)
 
-    def _finish_if_done(self, job: RequestState) -> None:
-        if job.reason is None:
+    def _finish_if_done(self, state: RequestState) -> None:
+        if state.reason is None:
             return
-        request, cache = job.request, self.runner.cache
+        request, cache = state.request, self.runner.cache
         if request.pin_seconds is not None:
             if cache.is_pinned(request.prompt):
                 renew(self._pins.file(request.prompt), request.pin_seconds)
             else:
-                cache.add_pin(self._pins.save(job.sequence, request.pin_seconds), fetch=False)
-        self._leave(job)
-        job.emit(Finished(job.reason, job.cached, len(job.output), job.passes))
+                cache.add_pin(self._pins.save(state.sequence, request.pin_seconds), fetch=False)
+        self._remove(state)
+        state.emit(Finished(state.reason, state.cached, len(state.output), state.passes))
 
-    def _leave(self, job: RequestState) -> None:
+    def _remove(self, state: RequestState) -> None:
         with self._lock:
-            if job not in self._jobs:
+            if state not in self._requests:
                 return
-            self._jobs.remove(job)
+            self._requests.remove(state)
         for stage in (self._fetching, self._running):
-            if job in stage:
-                stage.remove(job)
-                self.runner.cache.close(job.sequence)
-        job.close()
+            if state in stage:
+                stage.remove(state)
+                self.runner.cache.close(state.sequence)
+        state.close()
 
     @contextmanager
-    def _failing(self, *jobs: RequestState) -> Iterator[None]:
-        """An error ends these jobs, and the engine goes on with the others."""
+    def _failing_on_error(self, *states: RequestState) -> Iterator[None]:
+        """On an error, fail these requests and keep the engine running for the others."""
         try:
             yield
         except BaseException as error:  # A panic in a Rust library is no `Exception`.
-            for job in jobs:
-                job.emit(
+            for state in states:
+                state.emit(
                     error
                     if isinstance(error, Exception)
                     else ModelError(f"The engine failed: {error!r}")
                 )
                 with suppress(Exception):
-                    self._leave(job)
+                    self._remove(state)
 
 
 _engines = weakref.WeakSet[LLMEngine]()
@@ -276,7 +282,7 @@ def _stop_engines() -> None:
     # An interpreter aborts if it exits while a thread is in torch, even just to free a tensor.
     for engine in list(_engines):
         engine.cancel_all()
-    for name in (_THREAD, multimodal.THREAD):  # The first starts the second.
+    for name in (_THREAD, multimodal.THREAD):  # The engine starts the others.
         for thread in threading.enumerate():
             if thread.name == name:
                 thread.join()

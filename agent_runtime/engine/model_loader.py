@@ -1,4 +1,4 @@
-"""Loads a model folder on the best kernel that agrees with the stock model on this machine."""
+"""Loads a model folder on the best kernel that agrees with transformers on this machine."""
 
 import hashlib
 import logging
@@ -28,6 +28,8 @@ _ENCODING_VERSION = 1
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model, and its mean KL divergence from transformers on the probe text."""
+
     model: Transformer | HFFallbackModel
     fingerprint: str
     """Changes with the weights and the kernel."""
@@ -55,18 +57,18 @@ def load_checkpoint(
     device: torch.device,
     quantize: str | None,
 ) -> LoadedModel:
-    """`probe` is some ordinary text, on which each kernel is compared with the stock model."""
+    """`probe` is some ordinary text, on which each kernel is compared with transformers."""
     kernels = candidates(device, quantize)
     checkpoint = _Checkpoint(folder, probe, device)
     if checkpoint.architecture is None:
-        return checkpoint.plainly(
+        return checkpoint.with_fallback(
             next(k for k in kernels if isinstance(k, Unquantized) and not k.graphs)
         )
     for kernel in kernels:
         fault = "is missing or overflows on this CPU"
         if kernel.works():
             try:
-                loaded = checkpoint.from_store(kernel) or checkpoint.from_stock(kernel)
+                loaded = checkpoint.from_cache(kernel) or checkpoint.from_original(kernel)
             except RuntimeError as error:
                 fault = f"failed ({cause_of(error)})"
             else:
@@ -89,7 +91,7 @@ class _Checkpoint:
         if getattr(config, "quantization_config", None):
             raise ModelError(f"{folder} is already quantised. Use the model's original weights.")
 
-    def from_store(self, kernel: QuantMethod) -> LoadedModel | None:
+    def from_cache(self, kernel: QuantMethod) -> LoadedModel | None:
         found = None
         if kernel.quantised:
             found = weights.stored(
@@ -100,10 +102,10 @@ class _Checkpoint:
         loaded = self._check(found)
         return loaded if loaded.divergence <= kernel.tolerance else None
 
-    def from_stock(self, kernel: QuantMethod) -> LoadedModel:
+    def from_original(self, kernel: QuantMethod) -> LoadedModel:
         log.info("Preparing the %s weights", kernel.name)
         assert self.architecture is not None
-        state, reference = self._stock
+        state, reference = self._original
         encoded = weights.encode(self.architecture.convert(state), kernel) | {
             "reference": reference
         }
@@ -111,7 +113,7 @@ class _Checkpoint:
         if kernel.quantised:
             place = self._file(kernel), self._fingerprint(kernel)
             weights.store(encoded, *place)
-            # Read back, the weights hold on to nothing of the stock model's.
+            # Reading them back lets the original model's memory be freed.
             source = weights.stored(*place, kernel, self._device) or source
         del encoded
         loaded = self._check(source)
@@ -119,12 +121,14 @@ class _Checkpoint:
             self._file(kernel).unlink(missing_ok=True)
         return loaded
 
-    def plainly(self, kernel: Unquantized) -> LoadedModel:
+    def with_fallback(self, kernel: Unquantized) -> LoadedModel:
         name = self._config.model_type
         log.warning(
-            "The %s architecture takes the plain path, in %s, which is slower.", name, kernel.name
+            "The %s architecture runs through transformers, in %s, which is slower.",
+            name,
+            kernel.name,
         )
-        model, reference = self._load_stock(kernel.dtype)
+        model, reference = self._load_original(kernel.dtype)
         with suppress(AttributeError, LookupError, RuntimeError, TypeError, ValueError):
             loaded = self._compare(HFFallbackModel(model, kernel, self._device), reference)
             if loaded.divergence <= kernel.tolerance:
@@ -135,12 +139,12 @@ class _Checkpoint:
         )
 
     @cached_property
-    def _stock(self) -> tuple[dict[str, Tensor], Tensor]:
-        model, reference = self._load_stock("auto")
+    def _original(self) -> tuple[dict[str, Tensor], Tensor]:
+        model, reference = self._load_original("auto")
         return model.state_dict(), reference
 
-    def _load_stock(self, dtype: torch.dtype | str) -> tuple[Any, Tensor]:
-        """The stock model, mapped from its files, and its logits on the probe."""
+    def _load_original(self, dtype: torch.dtype | str) -> tuple[Any, Tensor]:
+        """transformers' model, mapped from its files, and its logits on the probe."""
         from transformers import AutoModelForCausalLM
 
         found: Any = AutoModelForCausalLM.from_pretrained(
@@ -167,19 +171,19 @@ class _Checkpoint:
             Transformer(self.architecture, source, record_on_cuda if graphs else None), reference
         )
 
-    def _compare(self, network: Transformer | HFFallbackModel, reference: Tensor) -> LoadedModel:
-        """Read the probe as decoding would: a part, a wrong draft that is taken back, the rest."""
-        sequence = Sequence(network.page.tokens, [Page(kv=network.page.allocate())])
-        half, rows = len(self._probe) // 2, []
+    def _compare(self, candidate: Transformer | HFFallbackModel, reference: Tensor) -> LoadedModel:
+        """Run the probe as decoding would: half, a draft that is rolled back, then the rest."""
+        sequence = Sequence(candidate.page.tokens, [Page(kv=candidate.page.allocate())])
+        half, logits = len(self._probe) // 2, []
         for tokens, draft in ((self._probe[:half], self._probe[:2]), (self._probe[half:], [])):
-            rows.append(
-                network.forward([Segment(sequence, tokens + draft, [*range(len(tokens))])]).cpu()
+            logits.append(
+                candidate.forward([Segment(sequence, tokens + draft, [*range(len(tokens))])]).cpu()
             )
             sequence.commit(tokens)
-        expected, seen = reference.float().log_softmax(1), torch.cat(rows).log_softmax(1)
+        expected, actual = reference.float().log_softmax(1), torch.cat(logits).log_softmax(1)
         # The first token is an attention sink, whose own prediction is chaotic and never used.
-        divergence = (expected.exp() * (expected - seen)).sum(1)[1:].mean()
-        return LoadedModel(network, self._fingerprint(network.quant_method), float(divergence))
+        divergence = (expected.exp() * (expected - actual)).sum(1)[1:].mean()
+        return LoadedModel(candidate, self._fingerprint(candidate.quant_method), float(divergence))
 
     def _file(self, kernel: QuantMethod) -> Path:
         place = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:16]

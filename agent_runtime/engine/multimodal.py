@@ -1,4 +1,4 @@
-"""One request's pictures: their embeddings, and the rotary positions that they give its tokens."""
+"""One request's images: their embeddings, and the rotary positions that they give its tokens."""
 
 import threading
 from collections.abc import Iterator
@@ -16,74 +16,74 @@ THREAD = "agent-runtime-tower"
 
 
 class MultimodalState:
-    """The tower works on a thread of its own, so that other requests go on decoding."""
+    """Encodes a request's images on another thread, so that other requests keep decoding."""
 
-    def __init__(self, request: EngineRequest, tower: VisionEncoder) -> None:
-        self._tower, self._length = tower, len(request.prompt)
+    def __init__(self, request: EngineRequest, encoder: VisionEncoder) -> None:
+        self._encoder, self._length = encoder, len(request.prompt)
         self._scope = request.scope.name
         self._placed = list(_place(request))
-        self._unread: list[tuple[int, ImageInput, Future[Tensor]]] = []
+        self._pending: list[tuple[int, ImageInput, Future[Tensor]]] = []
 
     def start(self, cached: int) -> None:
-        """Begin to embed the pictures that the first `cached` tokens do not hold whole."""
+        """Begin to embed the images that the first `cached` tokens do not hold whole."""
         # Not in `__init__`, which runs on the caller's thread. After a fork, torch can hang there.
         self._positions = _positions(self._placed, self._length)
-        self._unread = [(at, p, Future()) for at, p in self._placed if at + p.size > cached]
-        if self._unread:
+        self._pending = [(at, p, Future()) for at, p in self._placed if at + p.size > cached]
+        if self._pending:
             threading.Thread(
-                target=self._embed, args=(list(self._unread),), name=THREAD, daemon=True
+                target=self._embed, args=(list(self._pending),), name=THREAD, daemon=True
             ).start()
 
     def stop(self) -> None:
-        for _, _, embeddings in self._unread:
+        for _, _, embeddings in self._pending:
             embeddings.cancel()
 
-    def readable(self, start: int, rows: int) -> int:
-        """How many of `rows` tokens from `start` come before a picture that is not ready."""
-        waiting = (at for at, _, embeddings in self._unread if not embeddings.done())
-        return max(0, min(rows, next(waiting, start + rows) - start))
+    def num_ready(self, start: int, count: int) -> int:
+        """How many of `count` tokens from `start` come before an image that is not ready."""
+        waiting = (at for at, _, embeddings in self._pending if not embeddings.done())
+        return max(0, min(count, next(waiting, start + count) - start))
 
-    def seen(self, start: int, count: int) -> MultimodalInputs:
-        """For `count` readable tokens from `start`. Earlier pictures are let go."""
-        self._unread = [(at, p, rows) for at, p, rows in self._unread if at + p.size > start]
+    def inputs(self, start: int, count: int) -> MultimodalInputs:
+        """The inputs for `count` ready tokens from `start`. Frees earlier images' embeddings."""
+        self._pending = [(at, p, e) for at, p, e in self._pending if at + p.size > start]
         end = start + count
         indices = torch.arange(start, end)
         within = indices.clamp(max=self._length)
         return MultimodalInputs(
             self._positions[within] + (indices - within)[:, None],
-            [e.result()[max(0, start - at) : end - at] for at, _, e in self._unread if at < end],
+            [e.result()[max(0, start - at) : end - at] for at, _, e in self._pending if at < end],
         )
 
-    def _embed(self, wanted: list[tuple[int, ImageInput, Future[Tensor]]]) -> None:
-        while wanted:
-            _, picture, embeddings = wanted.pop(0)
+    def _embed(self, queue: list[tuple[int, ImageInput, Future[Tensor]]]) -> None:
+        while queue:
+            _, image, embeddings = queue.pop(0)
             with fork_guard.block():
                 if embeddings.set_running_or_notify_cancel():
                     try:
-                        embeddings.set_result(self._tower.embed(picture, self._scope))
+                        embeddings.set_result(self._encoder.embed(image, self._scope))
                     except BaseException as error:  # Or else the request would wait for ever.
                         embeddings.set_exception(error)
 
 
 def _place(request: EngineRequest) -> Iterator[tuple[int, ImageInput]]:
     at = 0
-    for picture in request.images:
-        at = request.prompt.index(picture.token, at)
-        yield at, picture
-        at += picture.size
+    for image in request.images:
+        at = request.prompt.index(image.token, at)
+        yield at, image
+        at += image.size
 
 
 def _positions(placed: list[tuple[int, ImageInput]], length: int) -> Tensor:
     """Time, row and column, for each token of the prompt and for the one after it.
 
-    Text counts up on all three. A picture is a grid at one time, and uses up only its longer side.
+    Text counts up on all three. An image is a grid at one time, and advances by its longer side.
     """
     pieces, index, position = [], 0, 0
-    for at, picture in placed:
+    for at, image in placed:
         pieces.append(torch.arange(at - index)[:, None].expand(-1, 3) + position)
         position += at - index
-        grid = (torch.arange(count) for count in (1, picture.rows, picture.columns))
+        grid = (torch.arange(count) for count in (1, image.rows, image.columns))
         pieces.append(torch.cartesian_prod(*grid) + position)
-        index, position = at + picture.size, position + max(picture.rows, picture.columns)
+        index, position = at + image.size, position + max(image.rows, image.columns)
     pieces.append(torch.arange(length + 1 - index)[:, None].expand(-1, 3) + position)
     return torch.cat(pieces)

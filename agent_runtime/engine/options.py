@@ -9,6 +9,8 @@ from agent_runtime.errors import ConfigError
 
 @dataclass(frozen=True)
 class EngineOptions:
+    """The engine's options to `load_model`, checked when they are given."""
+
     device: str | None = None
     quantize: str | None = "auto"
     temperature: float = 0.0

@@ -1,12 +1,12 @@
-"""Finds where an output has become one passage over and over."""
+"""Detects an output that repeats one passage without end."""
 
 MIN_TOKENS = 2048
 MIN_TOKENS_OF_TEXT = 512
 """Arguments may hold long runs of one value, which plain text seldom does."""
-# More than a turn's 32 calls, even if they are all alike.
+# Above a turn's limit of 32 calls, so that identical calls are not taken for a loop.
 MIN_REPEATS = 40
-_EVERY = 128
-_GLANCE = 32
+_CHECK_EVERY = 128
+_QUICK_CHECK = 32
 
 
 def loop_end(output: list[int], checked: int, least: int = MIN_TOKENS) -> int | None:
@@ -14,8 +14,8 @@ def loop_end(output: list[int], checked: int, least: int = MIN_TOKENS) -> int | 
 
     It looks at fixed lengths, so the answer does not depend on how many tokens a pass gave.
     """
-    first = max(least, (checked // _EVERY + 1) * _EVERY)
-    ends = range(first, len(output) + 1, _EVERY)
+    first = max(least, (checked // _CHECK_EVERY + 1) * _CHECK_EVERY)
+    ends = range(first, len(output) + 1, _CHECK_EVERY)
     return next((end for end in ends if _loops(output, end, least)), None)
 
 
@@ -24,6 +24,6 @@ def _loops(output: list[int], end: int, least: int) -> bool:
         return output[end - count : end] == output[end - count - period : end - period]
 
     return any(
-        repeats(period, _GLANCE) and repeats(period, max(least, MIN_REPEATS * period) - period)
+        repeats(period, _QUICK_CHECK) and repeats(period, max(least, MIN_REPEATS * period) - period)
         for period in range(1, end // MIN_REPEATS + 1)
     )

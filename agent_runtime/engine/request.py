@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Continuation:
-    """Text that may come next. The engine corrects `chance` by how each `kind` has fared."""
+    """Text that may come next. The engine corrects `chance` by each `kind`'s acceptance rate."""
 
     text: bytes
     kind: Hashable
@@ -20,11 +20,11 @@ class ImageInput:
     """An image, which a prompt holds as `size` copies of `token`."""
 
     token: int
-    """A negative hash of the pixels, so all that is keyed by tokens tells pictures apart."""
+    """A negative hash of the pixels, so that caches keyed by tokens tell images apart."""
     rows: int
     columns: int
     patches: Callable[[], Any]
-    """Makes the vision tower's input, a numpy array."""
+    """Makes the vision encoder's input, a numpy array."""
 
     @property
     def size(self) -> int:
@@ -39,7 +39,7 @@ def common_prefix(first: list[int], second: list[int]) -> int:
 
 
 def text_tokens(tokens: list[int]) -> list[int]:
-    """Those that are in the vocabulary."""
+    """The tokens without those that stand for images."""
     return [token for token in tokens if token >= 0]
 
 
@@ -64,6 +64,8 @@ class CacheScope:
 
 @dataclass(frozen=True)
 class EngineRequest:
+    """A prompt to complete under a grammar."""
+
     prompt: list[int]
     max_tokens: int
     grammar: str
@@ -82,6 +84,8 @@ class EngineRequest:
 
 @dataclass(frozen=True)
 class Prefilled:
+    """Progress through the prompt, in tokens."""
+
     done: int
     total: int
 
@@ -95,6 +99,8 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Finished:
+    """A request's last update, with its usage."""
+
     reason: Literal["end", "length"]
     cached_tokens: int
     output_tokens: int

@@ -18,13 +18,15 @@ from agent_runtime.engine.speculative.proposer import DraftBudget, DraftProposer
 
 @dataclass(eq=False)
 class RequestState:
+    """Tracks one request's progress: builds its part of each pass, and verifies its drafts."""
+
     request: EngineRequest
     grammar: GrammarMatcher
     sampler: Sampler
-    drafter: DraftProposer | None
+    proposer: DraftProposer | None
     end_tokens: list[int]
     emit: Callable[[EngineOutput | Exception], None]
-    sight: MultimodalState | None = None
+    multimodal: MultimodalState | None = None
     arrived: float = field(default_factory=time.monotonic)
     cancelled: bool = False
     output: list[int] = field(default_factory=list)
@@ -36,8 +38,8 @@ class RequestState:
     _looped: bool = False
 
     @property
-    def unread(self) -> int:
-        """How many tokens the model must read before it can choose the next."""
+    def num_uncomputed(self) -> int:
+        """How many tokens need a forward pass before the next can be sampled."""
         return len(self.request.prompt) + len(self.output) - self.sequence.length
 
     @property
@@ -46,47 +48,55 @@ class RequestState:
 
     @property
     def blocked(self) -> bool:
-        """Its next token belongs to a picture that the vision tower has yet to finish."""
-        return self.sight is not None and not self.sight.readable(self.sequence.length, 1)
+        """Whether its next token belongs to an image that is still being encoded."""
+        return self.multimodal is not None and not self.multimodal.num_ready(
+            self.sequence.length, 1
+        )
 
     def start(self) -> None:
         self.cached = self.sequence.length
-        if self.sight:
-            self.sight.start(self.cached)
+        if self.multimodal:
+            self.multimodal.start(self.cached)
         self.emit(Prefilled(self.cached, len(self.request.prompt)))
         if self.request.pin_seconds is None:
             self._extend(self.grammar.take())
 
     def close(self) -> None:
-        if self.sight:
-            self.sight.stop()
-        if self.drafter:
-            self.drafter.close()
+        if self.multimodal:
+            self.multimodal.stop()
+        if self.proposer:
+            self.proposer.close()
 
-    def plan(self, rows: int, allowance: DraftBudget) -> Segment:
-        """Up to `rows` unread tokens. If that is all of them, a draft follows."""
-        if self.sight is None:
-            return self._plan(rows, allowance)
+    def plan(self, count: int, draft_budget: DraftBudget) -> Segment:
+        """Take up to `count` uncomputed tokens. If that is all of them, add a draft."""
+        if self.multimodal is None:
+            return self._plan(count, draft_budget)
         start = self.sequence.length
-        segment = self._plan(self.sight.readable(start, rows), allowance)
-        return replace(segment, images=self.sight.seen(start, len(segment.tokens)))
+        segment = self._plan(self.multimodal.num_ready(start, count), draft_budget)
+        return replace(segment, images=self.multimodal.inputs(start, len(segment.tokens)))
 
-    def _plan(self, rows: int, allowance: DraftBudget) -> Segment:
+    def _plan(self, count: int, draft_budget: DraftBudget) -> Segment:
         prompt, start = self.request.prompt, self.sequence.length
-        tokens = (prompt[start : start + rows] + self.output[max(0, start - len(prompt)) :])[:rows]
+        tokens = (prompt[start : start + count] + self.output[max(0, start - len(prompt)) :])[
+            :count
+        ]
         self._draft = []
-        if len(tokens) < self.unread or self.request.pin_seconds is not None:
+        if len(tokens) < self.num_uncomputed or self.request.pin_seconds is not None:
             return Segment(self.sequence, tokens, [])
-        if self.drafter:
-            room = min(allowance.rows, self.request.max_tokens - len(self.output) - 1)
-            self._draft = self.drafter.propose(
-                self.output, self.grammar, replace(allowance, rows=room)
+        if self.proposer:
+            room = min(draft_budget.tokens, self.request.max_tokens - len(self.output) - 1)
+            self._draft = self.proposer.propose(
+                self.output, self.grammar, replace(draft_budget, tokens=room)
             )
-        wanted = list(accumulate((len(s.tokens) for s in self._draft), initial=len(tokens) - 1))
-        return Segment(self.sequence, tokens + [t for s in self._draft for t in s.tokens], wanted)
+        logit_indices = list(
+            accumulate((len(s.tokens) for s in self._draft), initial=len(tokens) - 1)
+        )
+        return Segment(
+            self.sequence, tokens + [t for s in self._draft for t in s.tokens], logit_indices
+        )
 
-    def absorb(self, segment: Segment, logits: Tensor) -> None:
-        """Choose from each row of logits in turn, for as long as the draft agrees."""
+    def accept(self, segment: Segment, logits: Tensor) -> None:
+        """Sample at each position in turn, for as long as the draft agrees, and commit those."""
         self.passes += 1
         was_prefilling, kept = self.prefilling, len(segment.tokens)
         chosen: list[int] = []
@@ -99,8 +109,8 @@ class RequestState:
                 for token, bias in self.request.bias(self.output + chosen).items():
                     row[token] += bias
             token = self.sampler.choose(row, self.grammar)
-            if step and self.drafter:
-                self.drafter.note(step, token == step.guess.token)
+            if step and self.proposer:
+                self.proposer.record(step, token == step.guess.token)
             if ended := token in self.end_tokens:
                 break
             chosen += self.grammar.take(token)
@@ -112,7 +122,7 @@ class RequestState:
             self.emit(Prefilled(min(self.sequence.length, total), total))
         if segment.logit_indices:
             self._extend(chosen)
-        if (ended or not self.unread) and not self._looped:
+        if (ended or not self.num_uncomputed) and not self._looped:
             self.reason = "end"
 
     def _extend(self, tokens: list[int]) -> None:

@@ -1,4 +1,4 @@
-"""Chooses tokens that a grammar allows."""
+"""Samples tokens under a grammar."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ ANY_TEXT = r"start: /(?s:.+)/"
 
 
 class GrammarMatcher:
-    """A position in a Lark grammar."""
+    """Tracks a position in a Lark grammar, to tell which tokens may come next."""
 
     def __init__(self, vocabulary: LLTokenizer, lark: str) -> None:
         self._matcher = LLMatcher(vocabulary, lark, log_level=0)
@@ -40,7 +40,7 @@ class GrammarMatcher:
             step = [] if self.finished else self._matcher.compute_ff_tokens()
         return taken
 
-    def undo(self, count: int) -> None:
+    def rollback(self, count: int) -> None:
         if count:
             self._matcher.rollback(count)
             self._check()
@@ -50,7 +50,7 @@ class GrammarMatcher:
         self._check()
         return logits.masked_fill(torch.from_numpy(allowed == 0), -torch.inf)
 
-    def likeliest(self, logits: Tensor) -> int:
+    def argmax(self, logits: Tensor) -> int:
         # Checking one token is far cheaper than the whole mask, and it is nearly always allowed.
         token = int(logits.numpy().argmax())
         return token if self.allows(token) else int(self.masked(logits).numpy().argmax())
@@ -62,14 +62,14 @@ class GrammarMatcher:
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws once for each choice, so drafts change neither the distribution nor a seeded run."""
+    """Samples with one random draw a token, so that drafts do not change a seeded run."""
 
     temperature: float
     random: np.random.Generator
 
     def choose(self, logits: Tensor, grammar: GrammarMatcher) -> int:
         if self.temperature == 0:
-            return grammar.likeliest(logits)
+            return grammar.argmax(logits)
         allowed = grammar.masked(logits).double()
         totals = ((allowed - allowed.max()) / self.temperature).exp_().cumsum_(0).numpy()
         return int(totals.searchsorted(self.random.random() * totals[-1], side="right"))

@@ -10,7 +10,7 @@ from agent_runtime.engine.request_state import RequestState
 from agent_runtime.engine.speculative.proposer import DraftBudget
 
 MAX_DRAFT = 48
-# Even a target that cannot be met leaves a prompt this many rows a pass, so that it ends.
+# Even a target that cannot be met leaves a prompt this many tokens a pass, so that it ends.
 _MIN_PREFILL = 8
 # Passes are planned to this share of the target, since their times vary.
 _MARGIN = 0.65
@@ -18,59 +18,67 @@ _MARGIN = 0.65
 
 @dataclass(frozen=True)
 class ScheduledRequest:
-    job: RequestState
-    rows: int
-    allowance: DraftBudget
+    """A request's part of the next pass."""
+
+    state: RequestState
+    tokens: int
+    draft_budget: DraftBudget
 
 
 def schedule(
-    jobs: list[RequestState], runner: ModelRunner, targets: EngineOptions
+    states: list[RequestState], runner: ModelRunner, targets: EngineOptions
 ) -> list[ScheduledRequest]:
-    """Interactive decoding, then interactive prompts, then batch work in the rows that are left."""
+    """Interactive decoding, then interactive prompts, then batch work with what is left."""
     costs = runner.costs
 
-    def weight(job: RequestState) -> float:
-        return runner.row_weight(job.sequence)
+    def weight(state: RequestState) -> float:
+        return runner.token_cost(state.sequence)
 
-    def reading_time(job: RequestState) -> float:
-        return job.unread * weight(job) * costs.per_row
+    def prefill_seconds(state: RequestState) -> float:
+        return state.num_uncomputed * weight(state) * costs.per_token
 
-    def rank(job: RequestState) -> tuple[bool, bool, float]:
-        # Short prompts go first, and waiting makes up for length, so that none waits for ever.
-        return not job.request.interactive, job.prefilling, job.arrived + reading_time(job)
+    def rank(state: RequestState) -> tuple[bool, bool, float]:
+        # Order by arrival plus prefill time: short prompts go first, but none starves.
+        return (
+            not state.request.interactive,
+            state.prefilling,
+            state.arrived + prefill_seconds(state),
+        )
 
-    jobs = sorted(jobs, key=rank)
-    streaming = any(job.request.interactive and not job.prefilling for job in jobs)
+    states = sorted(states, key=rank)
+    streaming = any(state.request.interactive and not state.prefilling for state in states)
     gap = targets.between_tokens_seconds
     budget = (
-        costs.rows_within(max(_MARGIN * gap - costs.overrun, gap / 3)) if streaming else math.inf
+        costs.tokens_within(max(_MARGIN * gap - costs.overrun, gap / 3)) if streaming else math.inf
     )
-    waiting = [job for job in jobs if job.request.interactive and job.prefilling]
-    ready_at = time.monotonic() + 2 * sum(map(reading_time, waiting))
-    late = any(ready_at > job.arrived + targets.first_token_seconds for job in waiting)
+    waiting = [state for state in states if state.request.interactive and state.prefilling]
+    ready_at = time.monotonic() + 2 * sum(map(prefill_seconds, waiting))
+    late = any(ready_at > state.arrived + targets.first_token_seconds for state in waiting)
     if waiting:
-        jobs = [job for job in jobs if job.request.interactive]
-    elif any(job.prefilling for job in jobs):
+        states = [state for state in states if state.request.interactive]
+    elif any(state.prefilling for state in states):
         # A request that arrives during a batch prompt waits for one pass at most.
-        budget = min(budget, costs.rows_within(targets.first_token_seconds / 4))
+        budget = min(budget, costs.tokens_within(targets.first_token_seconds / 4))
 
     planned: list[tuple[RequestState, int]] = []
     room = MAX_BATCH_TOKENS
-    for job in jobs:
-        rows = int(min(job.unread, room, budget / weight(job)))
-        if job.request.interactive and not job.prefilling:
-            rows = max(rows, 1)
-        elif job is (waiting or jobs)[0]:
-            rows = max(rows, min(job.unread, _MIN_PREFILL))
-        if rows > 0:
-            planned.append((job, rows))
-            room, budget = room - rows, budget - rows * weight(job)
+    for state in states:
+        tokens = int(min(state.num_uncomputed, room, budget / weight(state)))
+        if state.request.interactive and not state.prefilling:
+            tokens = max(tokens, 1)
+        elif state is (waiting or states)[0]:
+            tokens = max(tokens, min(state.num_uncomputed, _MIN_PREFILL))
+        if tokens > 0:
+            planned.append((state, tokens))
+            room, budget = room - tokens, budget - tokens * weight(state)
 
-    # Drafts get what is left, and nothing while they would make a first token late.
+    # Drafts share the remaining budget, unless they would delay a first token that is late.
     spare = 0 if late and len(planned) > 1 else max(0, budget) / len(planned)
-    shares = []
-    for job, rows in planned:
-        draft_rows = int(min(MAX_DRAFT, spare / weight(job)))
-        allowance = DraftBudget(draft_rows, costs.fixed / len(planned), costs.per_row * weight(job))
-        shares.append(ScheduledRequest(job, rows, allowance))
-    return shares
+    scheduled = []
+    for state, tokens in planned:
+        draft_tokens = int(min(MAX_DRAFT, spare / weight(state)))
+        draft_budget = DraftBudget(
+            draft_tokens, costs.fixed / len(planned), costs.per_token * weight(state)
+        )
+        scheduled.append(ScheduledRequest(state, tokens, draft_budget))
+    return scheduled

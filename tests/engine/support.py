@@ -36,31 +36,31 @@ class _Bytes:
 BYTES = LLTokenizer(TokenizerWrapper(_Bytes()))
 
 
-def network_of(stock, kernel=None, record=None):
+def model_of(stock, kernel=None, record=None):
     kernel = kernel or Unquantized("fp32", torch.float32)
-    model = find_architecture(stock.config)
-    if model is None:
+    architecture = find_architecture(stock.config)
+    if architecture is None:
         return HFFallbackModel(stock, kernel, torch.device("cpu"))
-    encoded = weights.encode(model.convert(stock.state_dict()), kernel)
+    encoded = weights.encode(architecture.convert(stock.state_dict()), kernel)
     source = weights.Weights(kernel, torch.device("cpu"), set(encoded), encoded.pop)
-    network = Transformer(model, source, record)
-    network.page = replace(network.page, tokens=PAGE)
-    return network
+    model = Transformer(architecture, source, record)
+    model.page = replace(model.page, tokens=PAGE)
+    return model
 
 
-def runner_of(stock, *, pages=1000, spill=None, reuse=True):
-    network = network_of(stock)
-    spill = spill or KVOffload(0, 0, exact=True)
-    budget = pages * (network.page.bytes or 1 << 20)
+def runner_of(stock, *, pages=1000, offload=None, reuse=True):
+    model = model_of(stock)
+    offload = offload or KVOffload(0, 0, exact=True)
+    budget = pages * (model.page.bytes or 1 << 20)
     return ModelRunner(
-        network,
-        KVCacheManager(network.page, budget, spill, recurrent=network.recurrent, reuse=reuse),
+        model,
+        KVCacheManager(model.page, budget, offload, recurrent=model.recurrent, reuse=reuse),
     )
 
 
-def engine_of(stock, *, pages=1000, spill=None, draft_models=None, weights_id="w", **options):
+def engine_of(stock, *, pages=1000, offload=None, draft_models=None, weights_id="w", **options):
     options = EngineOptions(**options)
-    runner = runner_of(stock, pages=pages, spill=spill, reuse=options.prefix_cache)
+    runner = runner_of(stock, pages=pages, offload=offload, reuse=options.prefix_cache)
     return LLMEngine(
         runner, BYTES, PinStore(weights_id, PAGE, exact=True), draft_models or {}, options
     )
@@ -112,9 +112,9 @@ def record_choices(monkeypatch):
     return rows
 
 
-def priced(runner, fixed, per_row):
+def priced(runner, fixed, per_token):
     runner.costs.observe = lambda rows, seconds: None
-    runner.costs.fixed, runner.costs.per_row = fixed, per_row
+    runner.costs.fixed, runner.costs.per_token = fixed, per_token
     return runner
 
 

@@ -46,12 +46,12 @@ def test_full_pages_are_shared_and_not_copied(llama):
     ("ram", "disk", "tier"), [(1 << 30, 0, "ram"), (0, 1 << 30, "disk"), (0, 0, None), (1, 1, None)]
 )
 def test_evicted_pages_come_back_from_their_tier(stock, home, ram, disk, tier):
-    spill = KVOffload(ram, disk, exact=True)
-    engine = engine_of(stock, pages=14, spill=spill)
+    offload = KVOffload(ram, disk, exact=True)
+    engine = engine_of(stock, pages=14, offload=offload)
     for tokens in (DOCUMENT, *OTHERS):
         generate(engine, tokens, 1)
         assert engine.runner.cache.resident_bytes <= 14 * engine.runner.model.page.bytes
-    assert (bool(spill.ram), bool(spill.disk)) == (tier == "ram", tier == "disk")
+    assert (bool(offload.ram), bool(offload.disk)) == (tier == "ram", tier == "disk")
     assert answers_right(engine, stock) == (100 if tier else 0)
     assert not [file for file in home.rglob("*") if file.is_file()]
 
@@ -67,13 +67,13 @@ def test_no_thread_outlives_a_fetch(stock):
 
 
 def test_churn_in_tiny_tiers_never_changes_an_answer(stock):
-    spill = KVOffload(30_000, 30_000, exact=True)
-    engine, rng = engine_of(stock, pages=12, spill=spill), random.Random(2)
+    offload = KVOffload(30_000, 30_000, exact=True)
+    engine, rng = engine_of(stock, pages=12, offload=offload), random.Random(2)
     for _ in range(40):
         start = rng.choice([DOCUMENT, *OTHERS[:2]])[: rng.choice([40, 64, 90, 100])]
         prompt = [*start, rng.randrange(3)]
         assert generate(engine, prompt, 2).tokens == stock_greedy(stock, prompt, 2)
-        assert sum(spill.ram.values()) <= 30_000 and sum(spill.disk.values()) <= 30_000
+        assert sum(offload.ram.values()) <= 30_000 and sum(offload.disk.values()) <= 30_000
 
 
 def test_packed_pages_are_int8_and_close():

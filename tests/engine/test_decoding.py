@@ -97,13 +97,13 @@ def test_a_draft_model_saves_passes_on_its_kind_of_text(stock, kind, grammar, mo
 
 
 @pytest.mark.parametrize(
-    ("fixed", "per_row", "tokens", "used"),
+    ("fixed", "per_token", "tokens", "used"),
     [(0.001, 0.005, 8, False), (0.001, 0.005, 60, True), (0.06, 1e-6, 8, False)],
     ids=["a short turn", "a long turn", "a slow model"],
 )
-def test_a_draft_model_runs_only_where_it_pays(llama, fixed, per_row, tokens, used, monkeypatch):
+def test_a_draft_model_runs_only_where_it_pays(llama, fixed, per_token, tokens, used, monkeypatch):
     monkeypatch.setattr(drafts_module, "ngram_lookup", lambda *args, **kwargs: ())
-    draft = priced(runner_of(llama), fixed, per_row)
+    draft = priced(runner_of(llama), fixed, per_token)
     generate(eager(engine_of(llama, draft_models={"code": draft})), PROMPT, tokens)
     assert bool(draft.cache.resident_bytes) == used
 
@@ -117,13 +117,13 @@ def test_a_draft_model_that_once_looked_slow_is_tried_again(llama, monkeypatch):
 
 def test_a_draft_model_mixed_with_lookups_guesses_as_the_model_does(stock, monkeypatch):
     """It is the same model, so a wrong guess shows that it kept some of a refused draft."""
-    verdicts, note = [], drafts_module.DraftProposer.note
+    verdicts, record = [], drafts_module.DraftProposer.record
 
-    def noting(drafter, step, right):
+    def noting(proposer, step, right):
         verdicts.append((step.guess.kind[0] == id(draft), right))
-        note(drafter, step, right)
+        record(proposer, step, right)
 
-    monkeypatch.setattr(drafts_module.DraftProposer, "note", noting)
+    monkeypatch.setattr(drafts_module.DraftProposer, "record", noting)
     monkeypatch.setattr(drafts_module.DraftProposer, "_chance", lambda *_: 0.9)
     monkeypatch.setattr(
         drafts_module,

@@ -24,12 +24,12 @@ PAD = 255
 ROPE = {"rope_theta": 100.0, "partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]}
 
 
-def picture(seed, rows=4, columns=7):
+def image_input(seed, rows=4, columns=7):
     patches = np.random.default_rng(seed).normal(size=(4 * rows * columns, 1536)).astype("float32")
     return ImageInput(-(2**100) - seed, rows, columns, lambda: patches)
 
 
-WIDE, TWIN, TALL = picture(1), picture(2), picture(3, 9, 2)
+WIDE, TWIN, TALL = image_input(1), image_input(2), image_input(3, 9, 2)
 
 
 class Seeing:
@@ -46,13 +46,13 @@ class Seeing:
         return engine
 
     @torch.inference_mode()
-    def logits(self, tokens, pictures):
+    def logits(self, tokens, images):
         ids, shown = torch.tensor([[PAD if token < 0 else token for token in tokens]]), {}
         self.stock.model.rope_deltas = None
-        if pictures:
+        if images:
             shown = {
-                "pixel_values": torch.cat([torch.from_numpy(p.patches()) for p in pictures]),
-                "image_grid_thw": torch.tensor([[1, 2 * p.rows, 2 * p.columns] for p in pictures]),
+                "pixel_values": torch.cat([torch.from_numpy(p.patches()) for p in images]),
+                "image_grid_thw": torch.tensor([[1, 2 * p.rows, 2 * p.columns] for p in images]),
                 "mm_token_type_ids": (ids == PAD).int(),
             }
         return self.stock(ids, use_cache=False, **shown).logits[0]
@@ -65,8 +65,8 @@ def seeing(tmp_path_factory):
 
 async def ask(engine, pieces, count=6, **more):
     prompt = [t for p in pieces for t in ([p.token] * p.size if isinstance(p, ImageInput) else p)]
-    pictures = tuple(p for p in pieces if isinstance(p, ImageInput))
-    return prompt, pictures, await collect(engine, prompt, count, images=pictures, **more)
+    images = tuple(p for p in pieces if isinstance(p, ImageInput))
+    return prompt, images, await collect(engine, prompt, count, images=images, **more)
 
 
 @pytest.fixture
@@ -81,8 +81,8 @@ def check(seeing, monkeypatch):
         choices.clear()
         answers = asyncio.run(together())
         seen = [torch.stack(rows) for rows in choices.values()]
-        for prompt, pictures, answer in answers:
-            expected = seeing.logits(prompt + answer.tokens, pictures)[len(prompt) - 1 : -1]
+        for prompt, images, answer in answers:
+            expected = seeing.logits(prompt + answer.tokens, images)[len(prompt) - 1 : -1]
             assert min((rows - expected).abs().max() for rows in seen) < 3e-4
         return [answer.finished for *_, answer in answers]
 
@@ -90,9 +90,9 @@ def check(seeing, monkeypatch):
 
 
 @pytest.fixture
-def tower_runs(monkeypatch):
+def encoder_runs(monkeypatch):
     runs, run = [], VisionEncoder._run
-    monkeypatch.setattr(VisionEncoder, "_run", lambda tower, p: runs.append(p) or run(tower, p))
+    monkeypatch.setattr(VisionEncoder, "_run", lambda encoder, p: runs.append(p) or run(encoder, p))
     return runs
 
 
@@ -109,30 +109,30 @@ def test_packed_prompts_in_chunks_that_cut_their_pictures(seeing, check, monkeyp
 
 def test_drafts_after_a_picture_are_kept_or_rolled_back(seeing, check, monkeypatch):
     verdicts = []
-    monkeypatch.setattr(DraftProposer, "note", lambda _, step, right: verdicts.append(right))
+    monkeypatch.setattr(DraftProposer, "record", lambda _, step, right: verdicts.append(right))
     engine = seeing.engine(draft_models=dict.fromkeys(("code", "prose"), runner_of(seeing.text)))
     monkeypatch.setattr(engine.runner.costs, "observe", lambda *_: None)
-    engine.runner.costs.fixed, engine.runner.costs.per_row = 0.1, 1e-4
+    engine.runner.costs.fixed, engine.runner.costs.per_token = 0.1, 1e-4
     pieces = [b"abcd ", TALL, b" dcba"]
     right = bytes(asyncio.run(ask(seeing.engine(drafts=False), pieces, 16))[2].tokens)
 
-    def forecast(text):
+    def continuation(text):
         wrong = b"b" if right[len(text) :].startswith(b"a") else b"a"
         return [Continuation(wrong if len(text) % 5 == 4 else right[len(text) :], "test", 0.99)]
 
-    check(engine, pieces, count=16, continuations=forecast)
+    check(engine, pieces, count=16, continuations=continuation)
     assert set(verdicts) == {True, False}
     check(engine, pieces, count=4)  # With only the draft model, which reads no picture.
 
 
-def test_only_the_same_picture_shares_the_cache(seeing, check, tower_runs):
+def test_only_the_same_picture_shares_the_cache(seeing, check, encoder_runs):
     engine = seeing.engine()
     check(engine, [b"See ", WIDE, b"."])
     [other] = check(engine, [b"See ", TWIN, b"."])
     [same] = check(engine, [b"See ", replace(WIDE), b". And ", TALL, b"?"])
     assert other.cached_tokens <= 4 and same.cached_tokens == 4 + WIDE.size + 1
     check(engine, [b"Look at ", WIDE, b"."])
-    assert tower_runs == [WIDE, TWIN, TALL]
+    assert encoder_runs == [WIDE, TWIN, TALL]
 
 
 def test_a_sequence_resumes_in_the_middle_of_a_picture(seeing, check):
@@ -141,28 +141,28 @@ def test_a_sequence_resumes_in_the_middle_of_a_picture(seeing, check):
     assert check(engine, [b"See ", WIDE, b"!"])[0].cached_tokens == 15
 
 
-def test_another_scope_gets_neither_the_cache_nor_the_embeddings(seeing, check, tower_runs):
+def test_another_scope_gets_neither_the_cache_nor_the_embeddings(seeing, check, encoder_runs):
     engine, pieces = seeing.engine(), [b"See ", WIDE, b"."]
     check(engine, pieces, scope=CacheScope("alice", 4))
     [other] = check(engine, pieces, scope=CacheScope("bob", 4))
-    assert other.cached_tokens == 4 and tower_runs == [WIDE, WIDE]
+    assert other.cached_tokens == 4 and encoder_runs == [WIDE, WIDE]
 
 
 @pytest.mark.parametrize("tier", ["ram", "disk", "pin"])
-def test_pictures_come_back_from_each_tier_without_the_tower(seeing, check, tower_runs, tier):
-    spill = KVOffload((tier == "ram") << 30, (tier == "disk") << 30, exact=True)
-    engine, start = seeing.engine(pages=12, spill=spill), [b"See ", WIDE, b"+", TALL, b"." * 20]
+def test_pictures_come_back_from_each_tier_without_the_tower(seeing, check, encoder_runs, tier):
+    offload = KVOffload((tier == "ram") << 30, (tier == "disk") << 30, exact=True)
+    engine, start = seeing.engine(pages=12, offload=offload), [b"See ", WIDE, b"+", TALL, b"." * 20]
     asyncio.run(ask(engine, start, 1, pin_seconds=60 if tier == "pin" else None))
     for byte in range(3):
         asyncio.run(ask(engine, [[byte] * 90], 1))
-    assert tier == "pin" or getattr(spill, tier)
+    assert tier == "pin" or getattr(offload, tier)
     engine = seeing.engine() if tier == "pin" else engine
     engine.vision_encoder = find_vision_encoder(seeing.folder, engine.runner.model)
-    assert check(engine, [*start, b"?"])[0].cached_tokens == 71 and len(tower_runs) == 2
+    assert check(engine, [*start, b"?"])[0].cached_tokens == 71 and len(encoder_runs) == 2
     assert check(engine, [b"See ", TWIN, *start[2:], b"?"])[0].cached_tokens <= 4
 
 
-def test_text_goes_on_while_the_tower_works_and_a_cancelled_request_stops_it(seeing, tower_runs):
+def test_text_goes_on_while_the_tower_works_and_a_cancelled_request_stops_it(seeing, encoder_runs):
     engine, entered, release = seeing.engine(), threading.Event(), threading.Event()
     slow = replace(WIDE, patches=lambda: entered.set() or (release.wait(30) and WIDE.patches()))
 
@@ -176,7 +176,7 @@ def test_text_goes_on_while_the_tower_works_and_a_cancelled_request_stops_it(see
         await ask(engine, [TWIN, b"."])
 
     asyncio.run(main())
-    assert tower_runs == [slow, TWIN]
+    assert encoder_runs == [slow, TWIN]
 
 
 def test_a_damaged_tower_fails_only_requests_with_pictures(seeing, check, tmp_path):
@@ -186,7 +186,7 @@ def test_a_damaged_tower_fails_only_requests_with_pictures(seeing, check, tmp_pa
     seeing.stock.config.save_pretrained(tmp_path)
     engine = seeing.engine()
     engine.vision_encoder = find_vision_encoder(tmp_path, engine.runner.model)
-    with pytest.raises(ModelError, match=r"vision tower.*pos_embed"):
+    with pytest.raises(ModelError, match=r"vision encoder.*pos_embed"):
         asyncio.run(ask(engine, [b"See ", WIDE, b"."]))
     check(engine, [b"See this."])
     seeing.text.save_pretrained(tmp_path)

@@ -14,7 +14,7 @@ from agent_runtime.engine.models.registry import ARCHITECTURES
 from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.engine.request import CacheScope
 from agent_runtime.errors import ModelError
-from tests.engine.support import PAGE, VOCABULARY, network_of, runner_of, stock_logits
+from tests.engine.support import PAGE, VOCABULARY, model_of, runner_of, stock_logits
 from tests.real_parts import random_model
 
 _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -55,7 +55,7 @@ def test_equals_the_stock_pass_under_batching_rollback_and_prefix_reuse(kind, se
             earlier = rng.choice(finished)
             start = earlier[: rng.choice([len(earlier), rng.randint(0, len(earlier))])]
             sequence = cache.open(cache.match([*start, 0], CacheScope()))
-            assert cache.settle(sequence)
+            assert cache.make_writable(sequence)
             reused += sequence.length
             live.append((sequence, start[: sequence.length]))
         segments = []
@@ -75,16 +75,16 @@ def test_equals_the_stock_pass_under_batching_rollback_and_prefix_reuse(kind, se
     assert reused > 100
 
 
-def run_alone(network, tokens):
-    pages = [Page(kv=network.page.allocate()) for _ in range(len(tokens) // PAGE + 1)]
-    return network.forward([Segment(Sequence(PAGE, pages), tokens, list(range(len(tokens))))])
+def run_alone(model, tokens):
+    pages = [Page(kv=model.page.allocate()) for _ in range(len(tokens) // PAGE + 1)]
+    return model.forward([Segment(Sequence(PAGE, pages), tokens, list(range(len(tokens))))])
 
 
-@pytest.mark.parametrize("limit", ["_MAX_SCORES", "_MANY_ROWS"])
+@pytest.mark.parametrize("limit", ["_MAX_SCORES", "_MANY_QUERIES"])
 def test_long_contexts_are_attended_in_slices(stock, monkeypatch, limit):
     monkeypatch.setattr(attention, limit, 1000 if limit == "_MAX_SCORES" else 2)
     tokens = list(range(70))
-    assert_matches(run_alone(network_of(stock), tokens), stock_logits(stock, tokens))
+    assert_matches(run_alone(model_of(stock), tokens), stock_logits(stock, tokens))
 
 
 def test_recorded_passes_pad_their_rows_and_reuse_their_buffers(stock):
@@ -94,9 +94,9 @@ def test_recorded_passes_pad_their_rows_and_reuse_their_buffers(stock):
         output = work()
         return lambda: replays.append(output.copy_(work())), output
 
-    network = network_of(stock, record=record)
+    model = model_of(stock, record=record)
     for tokens in ([1, 2, 3, 4], [9, 8, 7], [5], list(range(70))):
-        assert_matches(run_alone(network, tokens), stock_logits(stock, tokens))
+        assert_matches(run_alone(model, tokens), stock_logits(stock, tokens))
     assert len(replays) == 3 * 2 * stock.config.num_hidden_layers
 
 
@@ -143,7 +143,7 @@ def test_a_model_that_cannot_be_rolled_back_is_refused_by_name(tmp_path):
         load_checkpoint(tmp_path, list(range(40)), torch.device("cpu"), "auto")
 
 
-def test_another_architecture_loads_on_the_plain_path(tmp_path, caplog):
+def test_another_architecture_loads_through_transformers(tmp_path, caplog):
     random_model("gemma3_text", VOCABULARY).save_pretrained(tmp_path)
     assert load_checkpoint(tmp_path, list(range(40)), torch.device("cpu"), "auto").divergence < 0.01
-    assert "gemma3_text architecture takes the plain path" in caplog.text
+    assert "gemma3_text architecture runs through transformers" in caplog.text

@@ -91,7 +91,7 @@ def test_a_second_start_never_loads_the_stock_weights(folder, monkeypatch, quant
     first = load_checkpoint(folder, PROBE, CPU, quantize)
     if not first.model.quant_method.quantised:
         pytest.skip("no quantised kernel works on this CPU")
-    monkeypatch.delattr(model_loader._Checkpoint, "_stock")
+    monkeypatch.delattr(model_loader._Checkpoint, "_original")
     assert load_checkpoint(folder, PROBE, CPU, quantize).divergence == pytest.approx(
         first.divergence
     )

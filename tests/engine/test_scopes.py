@@ -72,7 +72,7 @@ def test_a_partial_page_that_is_taken_over_changes_its_scope(stock):
 @pytest.mark.parametrize("tier", ["ram", "disk"])
 def test_offloaded_pages_keep_their_scope(stock, tier):
     offload = KVOffload((tier == "ram") << 30, (tier == "disk") << 30, exact=True)
-    engine, prompt = engine_of(stock, pages=14, spill=offload), guess(TEXT[:40], 70)
+    engine, prompt = engine_of(stock, pages=14, offload=offload), guess(TEXT[:40], 70)
     generate(engine, prompt, 1, scope=CacheScope("alice", 40))
     for name, expected in (("bob", 40), ("alice", len(prompt))):
         for byte in range(3):
@@ -153,7 +153,9 @@ def test_what_a_scope_sees_does_not_depend_on_another_scopes_text(stock, seed):
 
     def seen_by_bob(shift):
         rng, seen = random.Random(seed), []
-        engine = engine_of(stock, pages=40, spill=KVOffload(10**5, 10**5, exact=True), drafts=False)
+        engine = engine_of(
+            stock, pages=40, offload=KVOffload(10**5, 10**5, exact=True), drafts=False
+        )
         for _ in range(30):
             name, shared = rng.choice(["alice", "bob"]), rng.choice([20, 32])
             private = [*SECRET[: rng.choice([3, 12, 30, 70])], *rng.choices(SECRET[:2], k=3)]

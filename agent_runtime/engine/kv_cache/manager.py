@@ -14,31 +14,35 @@ from agent_runtime.engine.kv_cache.pins import Pin, PinnedPage
 from agent_runtime.engine.request import CacheScope, common_prefix
 
 # Shorter sequences are about as quick to compute again as to pack and fetch.
-_SPILL_FROM_PAGES = 4
+_OFFLOAD_FROM_PAGES = 4
 # Fetching a page is worth it only if it saves more tokens than this.
 _FETCH_TOKENS = 16
 
 
 @dataclass(frozen=True)
 class PrefixMatch:
-    """Where a prompt can resume. It holds only until the cache next changes."""
+    """A prompt's cached prefix. It is valid only until the cache next changes."""
 
     prompt: list[int]
     scope: CacheScope
     pages: list[Page]
     length: int
     """The tokens that the pages cover."""
-    seen: int
+    divergence: int
     """The most tokens that the prompt shares with any sequence that its scope may read."""
 
 
 class KVCacheManager:
-    """Full pages are shared. A partial one is taken over if idle, and copied otherwise."""
+    """Allocates pages, finds cached prefixes, and evicts the least recently used pages.
+
+    Full pages are shared. A partial one is taken over if idle, and copied otherwise. Each page
+    has a `CacheScope`, which limits how many of its tokens another request can match.
+    """
 
     def __init__(
-        self, shape: PageShape, budget: int, spill: KVOffload, *, recurrent: bool, reuse: bool
+        self, shape: PageShape, budget: int, offload: KVOffload, *, recurrent: bool, reuse: bool
     ) -> None:
-        self._shape, self._budget, self._spill = shape, budget, spill
+        self._shape, self._budget, self._offload = shape, budget, offload
         self._recurrent, self._reuse = recurrent, reuse
         self._root = Page()
         self._resident: dict[Page, None] = {}  # The least recently used comes first.
@@ -57,27 +61,29 @@ class KVCacheManager:
         return self._match(prompt, scope)
 
     def has_room(self, match: PrefixMatch, others: list[tuple[Sequence, list[int]]]) -> bool:
-        """Whether a prompt fits beside other sequences, once those have read their own prompts."""
+        """Whether a prompt fits beside other sequences, once those have been prefilled."""
         held = {page for sequence, _ in others for page in sequence.pages}
         owed = sum(max(0, self._pages_for(own) - len(sequence.pages)) for sequence, own in others)
         needed = self._pages_for(match.prompt) - len(held.intersection(match.pages[:-1]))
         return self._bytes(held) + (owed + needed) * self._shape.bytes <= self._budget
 
     def _pages_for(self, prompt: list[int]) -> int:
-        """With room for a turn of the usual length. A longer one may pass the budget."""
+        """Pages for the prompt and a typical turn. A longer turn may exceed the budget."""
         return -(-(len(prompt) + min(self._shape.tokens, 128)) // self._shape.tokens)
 
     def open(self, match: PrefixMatch) -> Sequence:
-        """A sequence that has read what was matched."""
-        # Where this sequence leaves a known one, others are likely to leave it too.
-        marks = {match.scope.shared_prefix, match.seen, len(match.prompt)}
+        """Start a sequence at the end of the match, and begin to fetch its offloaded pages."""
+        # Snapshot where this prompt diverges from cached ones: others are likely to as well.
+        snapshot_at = {match.scope.shared_prefix, match.divergence, len(match.prompt)}
         for page in match.pages:
             page.users += 1
         self._fetch(match.pages)
-        return Sequence(self._shape.tokens, match.pages, match.length, match.scope, marks=marks)
+        return Sequence(
+            self._shape.tokens, match.pages, match.length, match.scope, snapshot_at=snapshot_at
+        )
 
-    def settle(self, sequence: Sequence) -> bool:
-        """Ready an opened sequence for writing, once it is not `fetching`. False if it was lost."""
+    def make_writable(self, sequence: Sequence) -> bool:
+        """Give a fetched sequence a last page of its own. False if its prefix was lost."""
         damaged = [page for page in sequence.pages if page.loading and page.loading.exception()]
         for page in damaged:
             self._drop(page)
@@ -86,7 +92,7 @@ class KVCacheManager:
         last = sequence.pages[-1]
         count = sequence.length - (len(sequence.pages) - 1) * sequence.page_size
         if self._recurrent:
-            if count not in last.states:  # Its owner has dropped it for a newer one.
+            if count not in last.states:  # The snapshot was evicted since the match.
                 return False
             sequence.state = last.states[count]
         idle = last.users == 1 and last.copy is None and count == len(last.tokens)
@@ -110,9 +116,11 @@ class KVCacheManager:
 
     def close(self, sequence: Sequence) -> None:
         sequence.snapshot(sequence.length)
-        for page in reversed(sequence.pages):  # So that a page outlasts those that need it.
+        for page in reversed(sequence.pages):  # So that children are evicted before parents.
             page.users -= 1
-            page.worth_spilling |= self._spill.enabled and len(sequence.pages) >= _SPILL_FROM_PAGES
+            page.worth_offloading |= (
+                self._offload.enabled and len(sequence.pages) >= _OFFLOAD_FROM_PAGES
+            )
             if not page.tokens or not self._reuse:
                 self._drop(page)
             elif page in self._resident:
@@ -124,7 +132,7 @@ class KVCacheManager:
         return any(pin.tokens == tokens and pin.expires for pin in self._pinned.values())
 
     def add_pin(self, pin: Pin, *, fetch: bool) -> None:
-        """Hang a pin's pages in the tree. With `fetch`, start to load them if there is room."""
+        """Add a pin's pages to the tree. With `fetch`, start to load them if there is room."""
         parent, size, pages = self._root, self._shape.tokens, []
         for index, start in enumerate(range(0, len(pin.tokens), size)):
             page = Page(parent, pin.tokens[start : start + size], copy=PinnedPage(pin.file, index))
@@ -139,12 +147,12 @@ class KVCacheManager:
             self._fetch(pages[: max(0, self._budget - self.resident_bytes) // self._shape.bytes])
 
     def _match(self, tokens: list[int], scope: CacheScope) -> PrefixMatch:
-        size, wanted = self._shape.tokens, tokens[:-1] if self._reuse else []
-        best, best_length, best_worth, seen = self._root, 0, 0, 0
+        size, reusable = self._shape.tokens, tokens[:-1] if self._reuse else []
+        best, best_length, best_worth, divergence = self._root, 0, 0, 0
         frontier = [(self._root, 0, 0)]
         while frontier:
             parent, start, fetches = frontier.pop()
-            piece = wanted[start : start + size]
+            piece = reusable[start : start + size]
             for page in parent.children:
                 limit = size if page.scope is None else scope.reusable(page.scope) - start
                 if limit <= 0:
@@ -153,7 +161,7 @@ class KVCacheManager:
                 cost = fetches + _FETCH_TOKENS * (page.kv is None)
                 if count == size:
                     frontier.append((page, start + size, cost))
-                seen = max(seen, start + count)
+                divergence = max(divergence, start + count)
                 if self._recurrent:
                     count = max((at for at in list(page.states) if at <= count), default=0)
                 if count and start + count - min(cost, (start + count) // 2) > best_worth:
@@ -163,7 +171,7 @@ class KVCacheManager:
         while best.parent is not None:
             path.append(best)
             best = best.parent
-        return PrefixMatch(tokens, scope, path[::-1], best_length, seen)
+        return PrefixMatch(tokens, scope, path[::-1], best_length, divergence)
 
     def _new_page(self, parent: Page | None, scope: CacheScope) -> Page:
         page = Page(parent or self._root, scope=scope, users=1)
@@ -172,15 +180,15 @@ class KVCacheManager:
         return page
 
     def _allocate(self, page: Page) -> None:
-        # An evicted page's memory is mapped already. What it holds is masked until overwritten.
+        # Reuse an evicted page's memory, to avoid page faults. Attention masks its old content.
         freed = self._make_room(self._shape.bytes)
         page.kv = self._shape.allocate() if freed is None else freed
         self._resident[page] = None
 
     def _fetch(self, pages: list[Page]) -> None:
-        # The pool ends with its work. Idle threads would keep torch's, which slow every later pass.
+        # A new pool each time: idle threads would keep OpenMP workers, which slow later passes.
         pool = ThreadPoolExecutor(2, "agent-runtime-fetch")
-        # The copies are in hand before room is made, which may push them out of their tier.
+        # Take the packed copies first, since allocating may evict them from their tier.
         for page, copy in [(p, p.copy) for p in pages if p.kv is None and p.copy is not None]:
             self._allocate(page)
             page.loading = pool.submit(unpack, copy, page)
@@ -201,7 +209,7 @@ class KVCacheManager:
             page = next((p for p in self._resident if not p.users and not p.fetching), None)
             if page is None:
                 break
-            lost = self._spill.add(page) if page.worth_spilling and page.copy is None else ()
+            lost = self._offload.add(page) if page.worth_offloading and page.copy is None else ()
             for other in lost:
                 if other.kv is None and not other.users:
                     self._drop(other)
@@ -213,7 +221,7 @@ class KVCacheManager:
         return freed
 
     def _drop(self, top: Page) -> None:
-        """Forget a page and all that follow it. A sequence that holds some may go on."""
+        """Forget a page and all that follow it. Running sequences keep those that they hold."""
         if top.parent is not None and top in top.parent.children:
             top.parent.children.remove(top)
         self._pinned.pop(top, None)
@@ -223,4 +231,4 @@ class KVCacheManager:
             pages += page.children
             page.children = []
             self._resident.pop(page, None)
-            self._spill.forget(page)
+            self._offload.forget(page)

@@ -74,6 +74,8 @@ class _OnDisk:
 
 
 class KVOffload:
+    """Keeps evicted pages in RAM, and moves the oldest to disk, each within its budget."""
+
     def __init__(self, ram_bytes: int, disk_bytes: int, *, exact: bool) -> None:
         self._ram_bytes, self._disk_bytes, self._exact = ram_bytes, disk_bytes, exact
         self.enabled = bool(ram_bytes or disk_bytes)

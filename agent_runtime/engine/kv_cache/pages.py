@@ -18,6 +18,8 @@ RecurrentState = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class PageShape:
+    """The dimensions, dtype and device of a model's KV pages."""
+
     layers: int
     heads: int
     tokens: int
@@ -58,11 +60,11 @@ class Page:
     """That of the request that wrote it. None for a pin's page, which every scope may read."""
     kv: Tensor | None = None
     states: dict[int, RecurrentState] = field(default_factory=dict)
-    """Snapshots, by the number of this page's tokens that they have read."""
+    """Snapshots of the recurrent state, by offset in this page."""
     copy: PackedPage | None = None
     loading: Future[None] | None = None
     users: int = 0
-    worth_spilling: bool = False
+    worth_offloading: bool = False
 
     @property
     def fetching(self) -> bool:
@@ -71,14 +73,14 @@ class Page:
 
 @dataclass(eq=False)
 class Sequence:
-    """The tokens that a model has read. A pass writes past `length`, and `commit` keeps a part."""
+    """A request's computed tokens. A pass writes past `length`, and `commit` keeps a part."""
 
     page_size: int
     pages: list[Page] = field(default_factory=list)
     length: int = 0
     scope: CacheScope = field(default_factory=CacheScope)
     state: RecurrentState = field(default_factory=dict)
-    marks: set[int] = field(default_factory=set)
+    snapshot_at: set[int] = field(default_factory=set)
     """Lengths at which a later sequence is likely to resume, and so needs a snapshot."""
     pending: list[Callable[[int], RecurrentState]] = field(default_factory=list)
     """From the last pass: each recurrent layer's state after a number of that pass's tokens."""
@@ -88,7 +90,7 @@ class Sequence:
         return any(page.fetching for page in self.pages)
 
     def state_after(self, count: int) -> RecurrentState:
-        """After that many tokens of the last pass."""
+        """The recurrent state after `count` tokens of the last pass."""
         return {name: value for layer in self.pending for name, value in layer(count).items()}
 
     def commit(self, tokens: list[int]) -> None:
@@ -98,20 +100,22 @@ class Sequence:
             self.pages[position // self.page_size].tokens.append(token)
         self.length += len(tokens)
         if self.pending and tokens:
-            for stop in sorted({m for m in self.marks if start < m < self.length} | {self.length}):
+            for stop in sorted(
+                {m for m in self.snapshot_at if start < m < self.length} | {self.length}
+            ):
                 self.state = self.state_after(stop - start)
-                if stop in self.marks:
+                if stop in self.snapshot_at:
                     self.snapshot(stop)
         self.pending = []
 
     def rewind(self, length: int, state: RecurrentState) -> None:
-        """Go back to an earlier `length` and its `state`. No other sequence may have seen more."""
+        """Go back to an earlier `length` and its `state`. The later tokens must not be shared."""
         for index in range(length // self.page_size, len(self.pages)):
             del self.pages[index].tokens[max(0, length - index * self.page_size) :]
         self.length, self.state = length, state
 
     def snapshot(self, length: int) -> None:
-        """Note that `state` is the state at `length`."""
+        """Store the current state as the snapshot at `length`."""
         if self.state:
             index, offset = divmod(length - 1, self.page_size)
             states = self.pages[index].states
@@ -129,12 +133,12 @@ MAX_SNAPSHOTS = 4
 
 @dataclass(frozen=True)
 class MultimodalInputs:
-    """What a segment needs besides its tokens, once its sequence has pictures."""
+    """What a segment needs besides its tokens, once its sequence has images."""
 
     positions: Tensor
     """Each token's time, row and column."""
     embeddings: list[Tensor]
-    """Together, a row for each of its tokens that belongs to a picture."""
+    """Concatenated, one embedding for each of the segment's image tokens."""
 
 
 @dataclass(frozen=True)

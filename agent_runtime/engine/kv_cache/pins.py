@@ -24,6 +24,8 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Pin:
+    """A pinned prefix and its file."""
+
     file: Path
     tokens: list[int]
 
@@ -37,19 +39,25 @@ class Pin:
 
 @dataclass(frozen=True)
 class PinnedPage:
+    """One packed page in a pin's file."""
+
     file: Path
     index: int
 
     def read(self) -> bytes:
-        with self.file.open("rb") as opened:  # A file that cannot be opened now may still be sound.
+        with self.file.open(
+            "rb"
+        ) as opened:  # A file that cannot be opened now may still be intact.
             try:
                 return zipfile.ZipFile(opened).read(str(self.index))
             except Exception:
-                self.file.unlink(missing_ok=True)  # So that pinning it again writes a sound one.
+                self.file.unlink(missing_ok=True)  # So that pinning it again writes a new file.
                 raise
 
 
 class PinStore:
+    """Saves and finds the pins of one model and kernel."""
+
     def __init__(self, fingerprint: str, page_size: int, *, exact: bool) -> None:
         self._model = hashlib.sha256(repr((_FORMAT, fingerprint, page_size)).encode()).hexdigest()
         self._exact = exact
@@ -59,7 +67,7 @@ class PinStore:
         return state_dir("pins") / f"{self._model[:16]}-{content[:32]}.zip"
 
     def load(self) -> list[Pin]:
-        """This model's sound pins, the longest-lived first. Expired files are deleted."""
+        """This model's valid pins, the longest-lived first. Expired files are deleted."""
         pins = []
         for _, _, file in reversed(_unexpired()):
             if file.name.startswith(self._model[:16]):
@@ -70,7 +78,7 @@ class PinStore:
         return pins
 
     def save(self, sequence: Sequence, ttl: float) -> Pin:
-        """Write all that `sequence` has read."""
+        """Pin all of a sequence's computed tokens."""
         tokens = [token for page in sequence.pages for token in page.tokens][: sequence.length]
         pin = Pin(self.file(tokens), tokens)
         try:

@@ -11,22 +11,25 @@ from agent_runtime.engine.layers.weights import Weights
 
 _MAX_SCORES = 1 << 26
 _CACHED_SCORES = 1 << 21
-_MANY_ROWS = 64
+_MANY_QUERIES = 64
 
 
 @dataclass
 class Span:
-    """Rows of a pass that belong to one sequence and one of its pages. All layers share it."""
+    """The tokens of a pass that fall in one page of one sequence. All layers share its masks."""
 
     sequence: Sequence
-    rows: slice
+    tokens: slice
     position: int
     _masks: dict[tuple[int, int | None], Tensor | None] = field(default_factory=dict)
 
     def mask(self, page: int, window: int | None, like: Tensor) -> Tensor | None:
-        """What to add to the scores against a page, or None where every row sees all of it."""
+        """What to add to the scores against a page, or None where every query sees all of it."""
         if (page, window) not in self._masks:
-            size, end = self.sequence.page_size, self.position + self.rows.stop - self.rows.start
+            size, end = (
+                self.sequence.page_size,
+                self.position + self.tokens.stop - self.tokens.start,
+            )
             mask = None
             if (page + 1) * size > self.position + 1 or (window and page * size < end - window):
                 queries = torch.arange(self.position, end, device=like.device)
@@ -91,16 +94,16 @@ class Attention:
     def project(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         """Each token's heads: queries, keys, values and any gates."""
         heads = self._in(x).view(len(x), -1, self._size)
-        turned = heads[:, : self._heads + self._kv_heads]
+        qk = heads[:, : self._heads + self._kv_heads]
         if self._head_norm is not None:
-            turned.copy_(
-                torch.rms_norm(turned.float(), (self._size,), None, self._config.qk_norm_eps)
+            qk.copy_(
+                torch.rms_norm(qk.float(), (self._size,), None, self._config.qk_norm_eps)
                 * self._head_norm
             )
         if self._config.rotary:
-            turned = turned[..., : cos.shape[-1]]
-            swapped = turned.roll(cos.shape[-1] // 2, -1)
-            turned.mul_(cos).addcmul_(swapped, sin)
+            qk = qk[..., : cos.shape[-1]]
+            swapped = qk.roll(cos.shape[-1] // 2, -1)
+            qk.mul_(cos).addcmul_(swapped, sin)
         return heads
 
     def mix(self, heads: Tensor, segments: list[Segment], spans: list[Span]) -> Tensor:
@@ -108,10 +111,10 @@ class Attention:
         by_head = heads.transpose(0, 1)
         mixed = heads.new_empty(len(heads), self._heads, self._size)
         for span in spans:
-            own = by_head[:, span.rows]
+            own = by_head[:, span.tokens]
             page, offset = divmod(span.position, span.sequence.page_size)
             self._page(span, page)[:, offset : offset + own.shape[1]] = own[first:last]
-            mixed[span.rows] = self._attend(own[:first], span, page).transpose(0, 1)
+            mixed[span.tokens] = self._attend(own[:first], span, page).transpose(0, 1)
         if self._config.output_gate:
             mixed *= heads[:, last:].sigmoid()
         return mixed.flatten(1)
@@ -129,20 +132,22 @@ class Attention:
         grouped = (queries * self._size**-0.5).reshape(self._kv_heads, -1, self._size)
         pages = [self._page(span, index).chunk(2) for index in range(first, last + 1)]
         masks = [span.mask(index, window, queries) for index in range(first, last + 1)]
-        if grouped.shape[1] < _MANY_ROWS or len(pages) == 1 or not grouped.is_cpu:
-            mixed = _weigh(grouped, pages, masks)
+        if grouped.shape[1] < _MANY_QUERIES or len(pages) == 1 or not grouped.is_cpu:
+            mixed = _attention(grouped, pages, masks)
         else:
-            # Many rows' scores outgrow the CPU's cache, unless a few heads go at a time.
+            # Many queries' scores outgrow the CPU's cache, unless a few heads go at a time.
             mixed = grouped.new_empty(grouped.shape)
             step = 2 * max(1, _CACHED_SCORES // (2 * grouped.shape[1] * len(pages) * size))
             for start in range(0, self._kv_heads, step):
                 some = slice(start, start + step)
                 keys, values = (torch.cat([p[half][some] for p in pages], 1) for half in (0, 1))
-                mixed[some] = _weigh(grouped[some], [(keys, values)], masks)
+                mixed[some] = _attention(grouped[some], [(keys, values)], masks)
         return mixed.view(self._heads, count, self._size)
 
 
-def _weigh(queries: Tensor, blocks: list[tuple[Tensor, ...]], masks: list[Tensor | None]) -> Tensor:
+def _attention(
+    queries: Tensor, blocks: list[tuple[Tensor, ...]], masks: list[Tensor | None]
+) -> Tensor:
     """Attention over consecutive blocks of keys and values. There is a mask for each page."""
     parts = [torch.bmm(queries, keys.mT) for keys, _ in blocks]
     scores = torch.cat(parts, 2) if len(parts) > 1 else parts[0]
@@ -150,6 +155,8 @@ def _weigh(queries: Tensor, blocks: list[tuple[Tensor, ...]], masks: list[Tensor
         if mask is not None:
             count, size = mask.shape
             scores.view(-1, count, len(masks), size)[:, :, page].add_(mask)
-    shares = scores.softmax(2).chunk(len(blocks), 2)
-    parts = [torch.bmm(share, values) for share, (_, values) in zip(shares, blocks, strict=True)]
+    probabilities = scores.softmax(2).chunk(len(blocks), 2)
+    parts = [
+        torch.bmm(share, values) for share, (_, values) in zip(probabilities, blocks, strict=True)
+    ]
     return torch.stack(parts).sum(0) if len(parts) > 1 else parts[0]

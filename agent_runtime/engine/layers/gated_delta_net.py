@@ -43,6 +43,8 @@ def _delta_rule(
 
 
 class GatedDeltaNet:
+    """Linear attention, whose cache is a fixed-size state in place of keys and values."""
+
     def __init__(self, config: Any, weights: Weights, index: int) -> None:
         self._key_heads, self._heads = config.linear_num_key_heads, config.linear_num_value_heads
         self._key_size, self._size = config.linear_key_head_dim, config.linear_value_head_dim

@@ -14,10 +14,12 @@ from agent_runtime.errors import ConfigError
 
 Linear = Callable[[Tensor], Tensor]
 Part = Callable[[str], Tensor]
-_FEW_ROWS = 4
+_FEW_TOKENS = 4
 
 
 class QuantMethod(Protocol):
+    """A way to store weights and multiply by them. Users know it as a kernel."""
+
     @property
     def name(self) -> str: ...
     @property
@@ -26,7 +28,7 @@ class QuantMethod(Protocol):
 
     @property
     def tolerance(self) -> float:
-        """The mean KL divergence from the stock model, in nats, past which it is refused."""
+        """The mean KL divergence from transformers, in nats, past which it is refused."""
 
     @property
     def quantised(self) -> bool: ...
@@ -46,8 +48,9 @@ def candidates(device: torch.device, quantize: str | None) -> list[QuantMethod]:
     if device.type != "cpu":
         if quantize not in ("auto", "draft", None):
             raise ConfigError(f"{quantize} runs on the CPU only. Use device='cpu', or 'auto'.")
-        graphs = [Unquantized("bf16-graphs", torch.bfloat16, graphs=True)] * (device.type == "cuda")
-        return [*graphs, half, full]
+        if device.type == "cuda":
+            return [Unquantized("bf16-graphs", torch.bfloat16, graphs=True), half, full]
+        return [half, full]
     if quantize is None:
         return [full]
     plain: list[QuantMethod] = [half, full] if has_fast_bf16() else [full]
@@ -65,6 +68,8 @@ def has_fast_bf16() -> bool:
 
 @dataclass(frozen=True)
 class Unquantized:
+    """Floating-point weights, multiplied by torch."""
+
     name: str
     dtype: torch.dtype
     graphs: bool = False
@@ -142,7 +147,7 @@ class Int8:
 
 
 def _largest_magnitudes(x: Tensor) -> Tensor:
-    """Without their sign bit, floats order as integers do, which compare three times as fast."""
+    """Each token's largest magnitude. Floats less their sign compare as integers, 3x as fast."""
     whole = torch.int16 if x.itemsize == 2 else torch.int32
     return (x.view(whole) & torch.iinfo(whole).max).amax(1, keepdim=True).view(x.dtype)
 
@@ -151,7 +156,7 @@ def _largest_magnitudes(x: Tensor) -> Tensor:
 class DraftInt8(Int8):
     """For a draft model, whose small passes are mostly the cost of calling operators.
 
-    A second, unrotated copy of the weights takes a few rows in one call, in place of 15. That
+    A second, unrotated copy of the weights takes a few tokens in one call, in place of 15. That
     operator is fast only on bf16, whether or not the CPU has instructions for it.
     """
 
@@ -172,7 +177,7 @@ class DraftInt8(Int8):
         few: Callable[..., Tensor] = torch._weight_int8pack_mm
 
         def linear(x: Tensor) -> Tensor:
-            if len(x) > _FEW_ROWS:
+            if len(x) > _FEW_TOKENS:
                 return many(x)
             return few(x.bfloat16().contiguous(), values, scale).to(self.dtype)
 

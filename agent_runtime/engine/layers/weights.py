@@ -18,13 +18,15 @@ log = logging.getLogger("agent_runtime")
 
 @dataclass(frozen=True)
 class Weights:
+    """Hands converted tensors to the layers that are being built."""
+
     quant_method: QuantMethod
     device: torch.device
     names: Collection[str]
     read: Callable[[str], Tensor]
 
     def take(self, name: str) -> Tensor:
-        """Each tensor is handed out once, so that no second copy stays in memory."""
+        """Move a tensor to the device. Each can be taken once, so that no second copy remains."""
         return self.read(name).to(self.device)
 
     def linear(self, name: str, *, precise: bool = False) -> Linear:
@@ -59,10 +61,10 @@ def store(encoded: dict[str, Tensor], file: Path, fingerprint: str) -> None:
 def stored(
     file: Path, fingerprint: str, kernel: QuantMethod, device: torch.device
 ) -> Weights | None:
-    """What `store` wrote, unless it is missing, damaged or from other weights."""
+    """Open what `store` wrote, unless it is missing, damaged or from other weights."""
 
     def read(name: str) -> Tensor:
-        # A mapping for each tensor, which ends with it: one for all would hold the whole file.
+        # Map the file once per tensor: a shared mapping would keep all of it in memory.
         with safe_open(file, "pt") as source:
             tensor: Tensor = source.get_tensor(name)
         return tensor

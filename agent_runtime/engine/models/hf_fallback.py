@@ -1,4 +1,4 @@
-"""The plain path: transformers' own forward pass, for attention models of other architectures."""
+"""The fallback for architectures with no file here, such as Gemma."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,10 @@ from agent_runtime.engine.layers.quantization import QuantMethod
 
 
 class HFFallbackModel:
-    """A sequence's keys and values are its state, so a prefix resumes only at a snapshot."""
+    """Runs transformers' own forward pass, unquantised and one sequence at a time.
+
+    It keeps keys and values as a recurrent state, so a prefix resumes only at a snapshot.
+    """
 
     recurrent = True
     attention_parity = 4096
@@ -35,9 +38,9 @@ class HFFallbackModel:
         for layer in range(len(sequence.state) // 2):
             cache.update(sequence.state[f"{layer}.keys"], sequence.state[f"{layer}.values"], layer)
         tokens = torch.tensor([segment.tokens], device=self.device)
-        wanted = torch.tensor(segment.logit_indices or [0], device=self.device)
+        indices = torch.tensor(segment.logit_indices or [0], device=self.device)
         logits: Tensor = self._model(
-            tokens, cache=cache, use_cache=True, logits_to_keep=wanted
+            tokens, cache=cache, use_cache=True, logits_to_keep=indices
         ).logits
         sequence.pending.append(partial(_state, cache, sequence.length))
         return logits[0, : len(segment.logit_indices)].float()

@@ -1,4 +1,4 @@
-"""Qwen3.5's vision tower, which turns a picture into the embeddings of its tokens."""
+"""Qwen3.5's vision encoder, which turns an image into the embeddings of its tokens."""
 
 import logging
 import threading
@@ -17,47 +17,45 @@ from agent_runtime.errors import ModelError, cause_of
 log = logging.getLogger("agent_runtime")
 
 _PREFIX = "model.visual."
-# A prompt that is rewritten, as by compaction, misses the KV cache but still shows its pictures.
+# A prompt that is rewritten, as by compaction, misses the KV cache but still shows its images.
 _KEPT_TOKENS = 16384
 
 
 class VisionEncoder:
-    """transformers' own module. Its weights are read when the first picture comes."""
+    """Embeds images with transformers' own module, which loads when the first image comes."""
 
-    def __init__(self, folder: Path, config: Any, network: Transformer) -> None:
+    def __init__(self, folder: Path, config: Any, model: Transformer) -> None:
         self.folder, self._config = folder, config
-        self._dtype, self._device = network.quant_method.dtype, network.device
+        self._dtype, self._device = model.quant_method.dtype, model.device
         self._lock = threading.Lock()
         self._recent: dict[tuple[str | None, int], Tensor] = {}
 
     @torch.inference_mode()
-    def embed(self, picture: ImageInput, scope: str | None) -> Tensor:
+    def embed(self, image: ImageInput, scope: str | None) -> Tensor:
         """Recent embeddings are reused, but only within their cache scope."""
         with self._lock:
-            found = self._recent.pop((scope, picture.token), None)
-            self._recent[scope, picture.token] = found = (
-                self._run(picture) if found is None else found
-            )
+            found = self._recent.pop((scope, image.token), None)
+            self._recent[scope, image.token] = found = self._run(image) if found is None else found
             while sum(map(len, self._recent.values())) > _KEPT_TOKENS:
                 del self._recent[next(iter(self._recent))]
             return found
 
-    def _run(self, picture: ImageInput) -> Tensor:
+    def _run(self, image: ImageInput) -> Tensor:
         merge = self._config.spatial_merge_size
-        grid = torch.tensor([[1, picture.rows * merge, picture.columns * merge]])
-        patches = torch.from_numpy(picture.patches()).to(self._device, self._dtype)
+        grid = torch.tensor([[1, image.rows * merge, image.columns * merge]])
+        patches = torch.from_numpy(image.patches()).to(self._device, self._dtype)
         embeddings: Tensor = self._module(patches, grid.to(self._device)).pooler_output
         return embeddings
 
     @cached_property
     def _module(self) -> Any:
-        from transformers.models.qwen3_5 import modeling_qwen3_5 as stock
+        from transformers.models.qwen3_5 import modeling_qwen3_5 as modeling
 
-        log.info("Loading the vision tower")
+        log.info("Loading the vision encoder")
         # Not `from_pretrained`, which changes torch's default dtype under the engine's thread.
         with torch.device("meta"):
-            module = stock.Qwen3_5VisionModel(self._config)
-        module.rotary_emb = stock.Qwen3_5VisionRotaryEmbedding(self._config)
+            module = modeling.Qwen3_5VisionModel(self._config)
+        module.rotary_emb = modeling.Qwen3_5VisionRotaryEmbedding(self._config)
         try:
             state = {}
             for file, names in _weight_names(self.folder).items():
@@ -68,20 +66,20 @@ class VisionEncoder:
         except (OSError, RuntimeError, SafetensorError) as error:
             cause = cause_of(error)
             raise ModelError(
-                f"Cannot load the vision tower in {self.folder} ({cause}). Download it again."
+                f"Cannot load the vision encoder in {self.folder} ({cause}). Download it again."
             ) from None
         return module.to(self._device).eval()
 
 
-def find_vision_encoder(folder: Path, network: Transformer) -> VisionEncoder | None:
+def find_vision_encoder(folder: Path, model: Transformer) -> VisionEncoder | None:
     """None for a model of text alone."""
     from transformers import AutoConfig
 
-    if not network.multimodal or not any(_weight_names(folder).values()):
+    if not model.multimodal or not any(_weight_names(folder).values()):
         return None
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     return (
-        VisionEncoder(folder, config.vision_config, network)
+        VisionEncoder(folder, config.vision_config, model)
         if config.model_type == "qwen3_5"
         else None
     )

@@ -8,18 +8,18 @@ from agent_runtime.engine.request import CacheScope
 from agent_runtime.engine.sampling import GrammarMatcher
 from agent_runtime.engine.speculative.acceptance import DraftToken
 
-# Only a pass corrects the estimate of a pass's cost, so one that is too high must fade.
+# An unused draft model's cost estimate decays. Otherwise one slow pass would turn it off for good.
 _FADE = 0.995
 
 
 class DraftModelProposer:
-    """One request's place in a draft model."""
+    """Guesses one request's next tokens with a draft model, where that saves time."""
 
     def __init__(self, runner: ModelRunner, prompt: list[int], scope: CacheScope) -> None:
         self.runner, self._prompt = runner, prompt
         self._sequence = runner.cache.open(runner.cache.match(prompt, scope))
-        self._sequence.marks.clear()
-        runner.cache.settle(self._sequence)
+        self._sequence.snapshot_at.clear()
+        runner.cache.make_writable(self._sequence)
         self._verified: tuple[int, RecurrentState] | None = None
         self._behind = False
         self._missed = 0.0
@@ -33,20 +33,20 @@ class DraftModelProposer:
             if not drafted:
                 costs.fixed *= _FADE
             return None
-        unread = (verified + drafted)[self._sequence.length :]
-        # Nobody knows how long the turn will be. Catching up waits until going without guesses
-        # has cost as much, so a short turn never pays for reading its prompt twice.
+        uncomputed = (verified + drafted)[self._sequence.length :]
+        # The draft model's prefill waits until the time that it would have saved exceeds its
+        # cost, so a short turn never pays for a second prefill.
         self._missed += worth - costs.fixed
-        if self._behind or self._missed < len(unread) * costs.per_row:
+        if self._behind or self._missed < len(uncomputed) * costs.per_token:
             return None
         if (
-            len(unread) - len(drafted) > MAX_BATCH_TOKENS
+            len(uncomputed) - len(drafted) > MAX_BATCH_TOKENS
         ):  # A chunk a pass, so that no stream stalls.
-            self._read(unread[:MAX_BATCH_TOKENS], len(verified))
+            self._forward(uncomputed[:MAX_BATCH_TOKENS], len(verified))
             self._behind = True
             return None
-        logits = self._read(unread, len(verified))
-        token = grammar.likeliest(logits)
+        logits = self._forward(uncomputed, len(verified))
+        token = grammar.argmax(logits)
         confidence = float(logits.softmax(0)[token])
         return DraftToken(token, (id(self.runner), int(confidence * 8)), confidence)
 
@@ -60,7 +60,7 @@ class DraftModelProposer:
         self.forget_drafts()
         self.runner.cache.close(self._sequence)
 
-    def _read(self, tokens: list[int], verified: int) -> Tensor:
+    def _forward(self, tokens: list[int], verified: int) -> Tensor:
         """The logits after `tokens`. Those past the first `verified` of the sequence are drafts."""
         sequence = self._sequence
         logits = self.runner.run([Segment(sequence, tokens, [len(tokens) - 1])])

@@ -1,4 +1,4 @@
-"""Forecasts by finding the end of the output earlier in the context."""
+"""Prompt lookup: proposes what followed the output's last bytes earlier in the context."""
 
 from collections.abc import Iterator
 
@@ -10,9 +10,9 @@ _AHEAD = 24
 
 
 def ngram_lookup(prompt: bytes, output: bytes, *, rivalled: bool) -> Iterator[Continuation]:
-    """The longest match, the latest first. Bytes match where tokens would not, as after a quote.
+    """Continue the longest, latest match. Bytes can match where tokens do not, as after a quote.
 
-    A match is less to be trusted where it is `rivalled` by a forecast that knows the format.
+    Its chance is halved if `rivalled`: if a proposer that knows the call format also has a guess.
     """
     found = None
     for length in reversed(_CHANCES):

@@ -16,12 +16,14 @@ from agent_runtime.engine.speculative.ngram import ngram_lookup
 _SAVING = 0.7
 # A draft model is asked only where the context's best guess is less likely than this.
 _SURE = 0.5
-# What its guess is then worth, as a share of one that is right.
+# The expected value of a draft model's guess, relative to a correct one.
 _MODEL_WORTH = 0.7
 
 
 @dataclass(frozen=True)
 class DraftStep:
+    """A guessed token, with those that the grammar forces after it."""
+
     guess: DraftToken
     tokens: list[int]
     """The guess, then what it forces."""
@@ -29,18 +31,22 @@ class DraftStep:
 
 @dataclass(frozen=True)
 class DraftBudget:
-    rows: int
+    """How many draft tokens a request may add to a pass, and what they cost."""
+
+    tokens: int
     pass_seconds: float
     """This request's share of a pass's fixed cost."""
-    row_seconds: float
+    token_seconds: float
 
 
 class DraftProposer:
+    """Drafts from a request's own continuations, from prompt lookup and from a draft model."""
+
     def __init__(
         self,
         request: EngineRequest,
         vocabulary: LLTokenizer,
-        odds: AcceptanceStats,
+        acceptance: AcceptanceStats,
         models: Mapping[str, ModelRunner],
     ) -> None:
         # Guesses come from the text alone.
@@ -48,41 +54,41 @@ class DraftProposer:
         shared = text_tokens(request.prompt[: request.scope.shared_prefix])
         self._scope = replace(request.scope, shared_prefix=len(shared))
         self._vocabulary = vocabulary
-        self._odds, self._runners = odds, models
+        self._acceptance, self._runners = acceptance, models
         self._context = vocabulary.decode_bytes(self._prompt)
-        self._forecast = request.continuations
+        self._continuations = request.continuations
         self._models: dict[int, DraftModelProposer] = {}
         self._ends = vocabulary.eos_tokens
 
     def propose(
-        self, output: list[int], grammar: GrammarMatcher, allowance: DraftBudget
+        self, output: list[int], grammar: GrammarMatcher, draft_budget: DraftBudget
     ) -> list[DraftStep]:
         """Go on guessing while the expected saving exceeds the expected waste."""
         steps: list[DraftStep] = []
         drafted: list[int] = []
-        reach, taken = 1.0, 0
-        while len(drafted) < allowance.rows and not grammar.finished:
-            saving = reach * _SAVING * allowance.pass_seconds
+        all_accepted, taken = 1.0, 0
+        while len(drafted) < draft_budget.tokens and not grammar.finished:
+            saving = all_accepted * _SAVING * draft_budget.pass_seconds
             guess = self._guess(output, drafted, grammar, saving)
             if guess is None or guess.token in self._ends:
                 break
             tokens = grammar.take(guess.token)
             taken += len(tokens)
             chance = self._chance(guess)
-            reach *= chance
-            if grammar.finished or taken > allowance.rows:
-                break  # The last row tells whether the guess is right, with no need to feed it.
-            if chance * saving <= (1 - reach) * len(tokens) * allowance.row_seconds:
+            all_accepted *= chance
+            if grammar.finished or taken > draft_budget.tokens:
+                break  # The last logits verify this guess without its being in the pass.
+            if chance * saving <= (1 - all_accepted) * len(tokens) * draft_budget.token_seconds:
                 break
             steps.append(DraftStep(guess, tokens))
             drafted += tokens
-        grammar.undo(taken)
+        grammar.rollback(taken)
         for model in self._models.values():
             model.forget_drafts()
         return steps
 
-    def note(self, step: DraftStep, was_right: bool) -> None:
-        self._odds.note(step.guess.kind, was_right)
+    def record(self, step: DraftStep, was_right: bool) -> None:
+        self._acceptance.record(step.guess.kind, was_right)
 
     def close(self) -> None:
         for model in self._models.values():
@@ -92,7 +98,11 @@ class DraftProposer:
         self, output: list[int], drafted: list[int], grammar: GrammarMatcher, saving: float
     ) -> DraftToken | None:
         text = self._vocabulary.decode_bytes(output + drafted)
-        guesses = list(self._first_tokens(self._forecast(text), grammar)) if self._forecast else []
+        guesses = (
+            list(self._first_tokens(self._continuations(text), grammar))
+            if self._continuations
+            else []
+        )
         guesses += self._first_tokens(
             ngram_lookup(self._context, text, rivalled=bool(guesses)), grammar
         )
@@ -112,19 +122,19 @@ class DraftProposer:
         return found if not guess or chance > self._chance(guess) else guess
 
     def _first_tokens(
-        self, forecasts: Iterable[Continuation], grammar: GrammarMatcher
+        self, continuations: Iterable[Continuation], grammar: GrammarMatcher
     ) -> Iterator[DraftToken]:
-        """Forecasts that start with the same token add their chances."""
+        """Continuations that start with the same token add their chances."""
         chances: dict[tuple[int, Hashable], float] = {}
-        for continuations in forecasts:
+        for continuation in continuations:
             for token in self._vocabulary.tokenize_bytes(
-                continuations.text[:32], parse_special=True
+                continuation.text[:32], parse_special=True
             )[:1]:
-                key = token, continuations.kind
-                chances[key] = chances.get(key, 0.0) + continuations.chance
+                key = token, continuation.kind
+                chances[key] = chances.get(key, 0.0) + continuation.chance
         for (token, kind), chance in chances.items():
             if grammar.allows(token):
                 yield DraftToken(token, (kind, int(chance * 5)), 0.95 * chance)
 
     def _chance(self, guess: DraftToken) -> float:
-        return self._odds.of(guess.kind, guess.prior)
+        return self._acceptance.of(guess.kind, guess.prior)
