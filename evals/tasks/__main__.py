@@ -31,6 +31,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("model", help="a model's name, folder or URL, or `reference` for the scripted solutions")
     add("--out", type=Path, default=Path("task-results"), help="a folder. Default: %(default)s")
     add("--peer", choices=PEERS, help="run this agent instead, on the llama-server at that URL")
+    add("--jobs", type=int, nargs="?", const=3, metavar="N", help="run N of each everyday job")
     add("--split", choices=catalog.SPLITS, default="tune")
     for name in ("world", "kind", "id"):
         add(f"--{name}", nargs="+", default=["*"], help="only these. Wildcards work")
@@ -45,15 +46,20 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--show", nargs="?", const="failed", choices=("failed", "all"), help="print transcripts")
     add("--print-template", action="store_true", help="print SmolLM3's chat template for a peer")
     args = parser.parse_args(argv)
-    if args.concurrency < 1 or not args.timeout > 0:
-        parser.error("--concurrency and --timeout must be positive.")
-    if args.peer and (args.profile or args.agent or dict(args.load).keys() - {"think"}):
-        parser.error("A peer takes no --profile or --agent, and of --load only think.")
+    if args.concurrency < 1 or not args.timeout > 0 or (args.jobs is not None and args.jobs < 1):
+        parser.error("--concurrency, --timeout and --jobs must be positive.")
+    if args.peer and (
+        args.jobs or args.profile or args.agent or dict(args.load).keys() - {"think"}
+    ):
+        parser.error("A peer takes no --jobs, --profile or --agent, and of --load only think.")
     return args
 
 
 def select(args: argparse.Namespace) -> list[Task]:
-    tasks = catalog.requests(args.split)
+    if args.jobs:
+        tasks = catalog.everyday_jobs(args.split, args.jobs)
+    else:
+        tasks = catalog.requests(args.split)
     for name in ("world", "kind", "id"):
         known = dict.fromkeys(getattr(task, name) for task in tasks)
         for pattern in getattr(args, name):
