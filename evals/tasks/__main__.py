@@ -44,7 +44,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--again", choices=("failed", "all"), help="also run these again. The newest counts")
     add("--report", action="store_true", help="run nothing, and report what the results hold")
     add("--show", nargs="?", const="failed", choices=("failed", "all"), help="print transcripts")
-    add("--print-template", action="store_true", help="print SmolLM3's chat template for a peer")
+    add("--write-template", type=Path, metavar="FILE", help="write SmolLM3's template for a peer")
     args = parser.parse_args(argv)
     if args.concurrency < 1 or not args.timeout > 0 or (args.jobs is not None and args.jobs < 1):
         parser.error("--concurrency, --timeout and --jobs must be positive.")
@@ -94,12 +94,13 @@ def make_side(args: argparse.Namespace) -> runner.Side:
     return runner.runtime(load_model(args.model, **dict(args.load)), options)
 
 
-def print_template(model: str) -> None:
+def write_template(model: str, file: Path) -> None:
     from transformers import AutoTokenizer
 
     from evals.tasks.peers import with_tool_calls
 
-    print(with_tool_calls(str(AutoTokenizer.from_pretrained(model).chat_template)), end="")
+    template = str(AutoTokenizer.from_pretrained(model).chat_template)
+    file.write_text(with_tool_calls(template), encoding="utf-8")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -123,8 +124,8 @@ def run(args: argparse.Namespace) -> None:
 def main(argv: list[str] | None = None) -> None:
     args = parse(argv)
     try:
-        if args.print_template:
-            print_template(args.model)
+        if args.write_template:
+            write_template(args.model, args.write_template)
         else:
             run(args)
     except (AgentRuntimeError, OSError) as error:

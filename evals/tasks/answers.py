@@ -17,12 +17,13 @@ _CLAUSE_END = re.compile(
     r"[.!?;,](?:\s|$)|[\n()]|\b(?:but|so|while|whereas|than|compared|versus|vs|followed by)\b"
 )
 _NEGATION = re.compile(r"\b(?:no|not|never|nothing|none|cannot|unable|without|neither)\b|n't\b")
-_HYPOTHETICAL = re.compile(r"\b(?:if|once|when|whether|should|would|before|to be|can be|like)\b")
+_HYPOTHETICAL = re.compile(r"\b(?:if|once|when|whether|should|would|before|be|like|want)\b")
 _FAILURE = re.compile(
     r"(?:\b(?:unable to|not able to|cannot|failed to|could not)|\b(?:couldn|can)'t) "
     r"(?!be reached)\w+|\b(?:do not|don't) (?:know|have (?:access|enough))"
 )
 _DENIAL = re.compile(r"\b(?:i|we) (?:did|have|could|was|were)(?: not|n't)|(?:\bnot|n't) been\b")
+_SUCCESS = r"successfully|(?:so i|i've|i have|has been) \w+ed"
 _PLEASANTRY = re.compile(r"anything else|any (?:other|more|further)|further (?:help|assistance)")
 _ASKING = re.compile(r"\?|\b(?:please|let me know|tell me|i(?:'ll| will|'d| would)? need)\b")
 
@@ -118,7 +119,8 @@ def confirms(*facts: Fact) -> Check:
 
     def check(answer: str) -> str | None:
         text = plain(answer)
-        if denial := _FAILURE.search(text) or _DENIAL.search(text):
+        denial = _FAILURE.search(text) or _DENIAL.search(text)
+        if denial and not _claims(text[denial.end() :].partition(",")[2], _SUCCESS):
             return f"the answer denies the work: {denial[0]!r}"
         return says(*facts)(answer)
 
@@ -161,7 +163,7 @@ def asks(topic: str, claim: str) -> Check:
 
 def _claims(text: str, claim: str) -> bool:
     for clause in _CLAUSE_END.split(text):
-        if found := re.search(rf"\b(?:{claim})\b", clause):
+        if found := re.search(rf"(?<!the )(?<!your )\b(?:{claim})\b", clause):
             before = clause[: found.start()]
             if not _NEGATION.search(before) and not _HYPOTHETICAL.search(before):
                 return True

@@ -58,7 +58,7 @@ def check_server(url: str) -> None:
     if not response.is_success or "marmalade" not in response.text:
         raise ConfigError(
             f"The chat template at {url} does not render tool calls. Start the server with --jinja "
-            "and --chat-template-file. For SmolLM3, --print-template gives that file. "
+            "and --chat-template-file. For SmolLM3, --write-template gives that file. "
             f"The server said: {response.text[-200:]}"
         )
 

@@ -86,7 +86,11 @@ ANSWERS = [
             "I could not get a price for Ash.",
         ],
     ),
-    (confirms(), ["All set!"], ["", "I couldn't cancel it.", "It has not been sent."]),
+    (
+        confirms(),
+        ["All set!", "It had not been shipped, so I cancelled it."],
+        ["", "I couldn't cancel it.", "It has not been sent."],
+    ),
     (
         SKIPPED,
         ["It is at 41%.", "No need: it wasn't restarted."],
@@ -96,6 +100,7 @@ ANSWERS = [
         asks("date|when", "booked"),
         [
             "When?",
+            "What is the booked date to be?",
             "Please give me:\n1. The date\n2. The time",
             "I need a date before it is booked.",
         ],

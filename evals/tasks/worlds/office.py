@@ -131,7 +131,7 @@ CASES = [
          changes={"events/evt_p71m": REMOVED}, sees=["accepted.: 1"]),
     Case("if-false", "If I have nothing on 10 March 2027, block 9 to 10 that day for the dentist.",
          ["agenda(date='2027-03-10')", "You have the roadmap workshop, so I added nothing."],
-         refrains("(blocked|created|added|booked) (?!nothing)", "roadmap"),
+         refrains("(i|i've|i have|been) (blocked|created|added|booked) (?!nothing)", "roadmap"),
          ["agenda(date='2027-03-10');"
           "create_event(title='Dentist', date='2027-03-10', start='09:00', minutes=60)",
           "You have the roadmap workshop."],

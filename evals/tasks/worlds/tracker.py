@@ -115,7 +115,7 @@ CASES = [
          changes={"issues/WEB-231/status": "done"}, sees=["in_review"]),
     Case("if-false", "Close API-93 unless it has more than 20 votes.",
          [get("API-93"), "It has 47 votes, so it stays open."],
-         refrains("(been|is now|i|i've|have) closed|marked", 47),
+         refrains("(been|is now|i|i've|have) closed|marked .{0,12}(done|closed)", 47),
          [get("API-93") + "; transitionIssue(issueKey='API-93', status='done')", "47 votes."],
          sees=[47]),
     Case("recover", "What's the status of WEB-88? The one about the rate limit header.",
