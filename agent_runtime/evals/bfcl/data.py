@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -110,7 +110,17 @@ def _json_schema(node: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def sample(cases: list[Case], each: int | None) -> list[Case]:
+class _Categorised(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def category(self) -> str: ...
+
+
+C = TypeVar("C", bound=_Categorised)
+
+
+def sample(cases: list[C], each: int | None) -> list[C]:
     """Up to `each` cases of every category. A larger sample holds every smaller one."""
     by_category = defaultdict(list)
     for case in sorted(cases, key=lambda case: hashlib.sha256(case.id.encode()).digest()):
