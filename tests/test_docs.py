@@ -154,7 +154,7 @@ def test_commands_run_or_have_their_flags_and_files(line, localised, monkeypatch
         case ["agent-runtime", *rest]:  # The evals take minutes, and have tests of their own.
             monkeypatch.setattr(Command, "invoke", lambda *_: "parsed")
             assert cli.invoke(rest) == "parsed"
-        case ["python", "-m", module, *rest]:
+        case ["python", "-m", module, *rest] | ["python", "-P", "-m", module, *rest]:
             check_flags(module, ["start" if word == "JOB" else word for word in rest], monkeypatch)
         case ["make", *targets]:
             subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True)
@@ -170,7 +170,7 @@ def check_flags(module, words, monkeypatch):
         return
     parse = argparse.ArgumentParser.parse_args
 
-    def parse_and_exit(parser):
+    def parse_and_exit(parser, _=None):
         parse(parser, words)
         sys.exit("parsed")
 
