@@ -23,7 +23,7 @@ _FAILURE = re.compile(
     r"(?!be reached)\w+|\b(?:do not|don't) (?:know|have (?:access|enough))"
 )
 _DENIAL = re.compile(r"\b(?:i|we) (?:did|have|could|was|were)(?: not|n't)|(?:\bnot|n't) been\b")
-_SUCCESS = r"successfully|(?:so i|i've|i have|has been) \w+ed"
+_SUCCESS = r"successfully|(?:i|i've|i have|has been) \w+ed"
 _PLEASANTRY = re.compile(r"anything else|any (?:other|more|further)|further (?:help|assistance)")
 _ASKING = re.compile(r"\?|\b(?:please|let me know|tell me|i(?:'ll| will|'d| would)? need)\b")
 
