@@ -1,4 +1,4 @@
-"""What a run reports as it goes."""
+"""The events that a run emits."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -9,14 +9,18 @@ from agent_runtime.messages import Call, Result
 
 
 def to_jsonable(value: object) -> Any:
-    """Plain data for `json.dumps`, with bytes in base64."""
+    """Plain data for `json.dumps`, with bytes in base64 and unknown types as their `str`.
+
+    It serves events and reports, which must not fail on an odd value. A tool's result has the
+    opposite need, to fail rather than lose data, and goes through `tools.results`.
+    """
     from pydantic_core import to_jsonable_python
 
     try:
         return to_jsonable_python(
-            value, bytes_mode="base64", inf_nan_mode="strings", fallback=_other
+            value, bytes_mode="base64", inf_nan_mode="strings", fallback=_fallback
         )
-    except UnicodeEncodeError:  # JSON can hold half of a surrogate pair in a key. pydantic cannot.
+    except UnicodeEncodeError:  # pydantic rejects a lone surrogate in a key, which JSON allows.
         if is_dataclass(value):
             value = {each.name: getattr(value, each.name) for each in fields(value)}
         if isinstance(value, Mapping):
@@ -24,8 +28,8 @@ def to_jsonable(value: object) -> Any:
         return [*map(to_jsonable, value)] if isinstance(value, list | tuple) else str(value)
 
 
-def _other(value: object) -> object:
-    if hasattr(value, "tolist"):  # numpy, pandas and torch, whose own text leaves values out.
+def _fallback(value: object) -> object:
+    if hasattr(value, "tolist"):  # numpy, pandas and torch, whose `str` is abbreviated.
         return value.tolist()
     return list(value) if isinstance(value, Files) else str(value)
 

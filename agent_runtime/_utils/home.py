@@ -12,7 +12,7 @@ from agent_runtime.errors import AgentRuntimeError
 
 
 class HomeError(AgentRuntimeError, OSError):
-    """An `OSError` too, for the caches that can do without their folder."""
+    """The state folder cannot be made. It is an `OSError`, which optional caches ignore."""
 
 
 def state_dir(name: str) -> Path:
@@ -31,7 +31,7 @@ def state_dir(name: str) -> Path:
 
 @contextmanager
 def replacing(file: Path) -> Iterator[Path]:
-    """A private path to write to, which becomes `file` whole or not at all."""
+    """Yield a temporary path that atomically replaces `file` if the block succeeds."""
     for abandoned in file.parent.glob("*.partial"):
         with suppress(OSError):
             if abandoned.stat().st_mtime < time.time() - 3600:

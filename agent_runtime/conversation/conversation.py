@@ -1,4 +1,4 @@
-"""A conversation: every message whole, and how far its unfinished run has come."""
+"""A conversation: its messages, and the progress of its unfinished run."""
 
 import threading
 import uuid
@@ -27,7 +27,7 @@ class RunUsage:
 
 @dataclass
 class RunState:
-    """How far a run has come. One that is interrupted, or stops for approval, goes on from here."""
+    """A run's progress, saved so that it can resume after an interruption or an approval."""
 
     request: int
     """The position of its request among the messages."""
@@ -46,24 +46,25 @@ class ConversationState:
 
     summary: str = ""
     folded: int = 0
-    """The messages before this position have left the prompt, but for the one at `kept`."""
+    """The summary replaces the messages before this position, except the one at `kept`."""
     kept: int = 0
     attached: dict[str, tuple[int, int] | None] = field(default_factory=dict)
-    """The paths of its attachments, for the sandbox, each with its `stamp`."""
+    """Each attachment's path, for the sandbox, with its size and modification time."""
     progress: RunState | None = None
 
 
 class Conversation:
-    """Runs that are given the same `Conversation` continue it, one at a time."""
+    """A history of messages, in memory. Runs that are given it continue it, one at a time."""
 
     _saved: int
+    """How many leading messages are unchanged since the last save."""
 
     def __init__(self) -> None:
         self.id = self.session = uuid.uuid4().hex
         self.on_delete: list[Callable[[str], object]] = []
         """Called with the session when the conversation is deleted, to release its sandbox."""
         self._busy = threading.Lock()
-        self._begin([], ConversationState())
+        self._reset([], ConversationState())
 
     @property
     def summary(self) -> str:
@@ -71,7 +72,7 @@ class Conversation:
 
     @property
     def unfinished(self) -> bool:
-        """Its last run was interrupted or waits for approval. `agent.resume` goes on with it."""
+        """Whether its last run was interrupted or awaits approval. `agent.resume` continues it."""
         return self.state.progress is not None
 
     @property
@@ -89,12 +90,12 @@ class Conversation:
         self.messages.append(message)
 
     def rewrite(self, position: int, *messages: Message) -> None:
-        """Replace the messages from `position` on, which no prompt has shown."""
+        """Replace the messages from `position` on. No prompt may have shown them yet."""
         self.messages[position:] = messages
         self._saved = min(self._saved, position)
 
     def set_turn(self, position: int, reply: AssistantMessage, calls: Sequence[Call]) -> None:
-        """Put the turn in progress at `position`, with its calls as they now stand."""
+        """Put the turn in progress at `position`, with the current state of its calls."""
         self.rewrite(position, reply)
         if calls:
             self.add(ToolResultsMessage(tuple(calls)))
@@ -108,7 +109,7 @@ class Conversation:
         return found
 
     async def save(self) -> None:
-        """Write what has changed, all or nothing, if the conversation is a stored one."""
+        """Write what has changed in one transaction. In memory, there is nothing to do."""
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -120,7 +121,7 @@ class Conversation:
         finally:
             self._busy.release()
 
-    def _begin(self, messages: list[Message], state: ConversationState) -> None:
+    def _reset(self, messages: list[Message], state: ConversationState) -> None:
         self.messages = messages
         """Everything said, called and returned, never cut."""
         self.state = state

@@ -37,31 +37,33 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path, self.locks = path, path.with_name(f"{path.name}.locks")
         self._writing, self._reading = threading.Lock(), threading.Lock()
-        with self.explained():
+        with self.translating_errors():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.locks.mkdir(mode=0o700, exist_ok=True)
-            # SQLite gives its other files the same mode.
-            path.exists() or path.touch(mode=0o600)  # type: ignore[func-returns-value]
-            # Reads have a connection of their own, so that none waits for a write that is held up.
+            # SQLite creates its log files with the same permissions.
+            if not path.exists():
+                path.touch(mode=0o600)
+            # Reads have a connection of their own, so that a blocked write does not block them.
             self._writer, self._reader = self._connect(), self._connect()
-            # SQLite does not wait for others when it changes the journal mode.
+            # Changing the journal mode ignores SQLite's busy timeout, so processes take turns.
             with FileLock(self.locks / "format", timeout=_BUSY_SECONDS):
                 self._prepare()
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
         lock, connection = (self._writing, self._writer) if write else (self._reading, self._reader)
-        with lock, self.explained(), connection:
+        with lock, self.translating_errors(), connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
 
-    def scrub(self) -> None:
-        """Deleted rows stay in the write-ahead log until it is emptied."""
-        with self._writing, self.explained():
+    def truncate_log(self) -> None:
+        """Empty the write-ahead log, which still holds the contents of deleted rows."""
+        with self._writing, self.translating_errors():
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Turn errors of SQLite and of the file system into a `StoreError`."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:
@@ -78,34 +80,41 @@ class Database:
         return connection
 
     def _prepare(self) -> None:
-        def ask(query: str) -> object:
+        def scalar(query: str) -> object:
             return self._writer.execute(query).fetchone()[0]
 
-        if not ask("SELECT count(*) FROM sqlite_master"):
+        if not scalar("SELECT count(*) FROM sqlite_master"):
             self._writer.executescript(_SCHEMA)
-        elif ask("PRAGMA application_id") != _APPLICATION:
+        elif scalar("PRAGMA application_id") != _APPLICATION:
             raise StoreError(f"{self.path} is another program's database. Name another file.")
-        elif (found := ask("PRAGMA user_version")) not in (1, FORMAT):
+        elif (found := scalar("PRAGMA user_version")) not in (1, FORMAT):
             raise StoreError(
                 f"{self.path} has format {found}, and this release reads format {FORMAT}. "
                 "Upgrade agent-runtime."
             )
-        # A commit then outlives its process with no wait for the disk.
+        # With these settings a commit survives a crash of the process, without an fsync.
         self._writer.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
         )
-        if ask("PRAGMA user_version") == 1:
+        if scalar("PRAGMA user_version") == 1:
             with self.transaction(write=True) as db:
                 _migrate_from_1(db)
 
 
 def _migrate_from_1(db: sqlite3.Connection) -> None:
-    """Give each failed call a status. Format 1 listed the waiting ones in the run's state."""
+    """Give each failed call a status.
+
+    Format 1 had only the error's wording, and a list of waiting calls in the run's state.
+    """
     waiting: set[str] = set()
     for (state,) in db.execute("SELECT state FROM conversations"):
         with suppress(ValueError, TypeError, KeyError):  # A damaged one is reported when opened.
             waiting.update(json.loads(state)["progress"]["waiting"])
-    starts = {"Interrupted,": "interrupted", "Not run:": "refused", "Timed out after": "timed_out"}
+    prefixes = {
+        "Interrupted,": "interrupted",
+        "Not run:": "refused",
+        "Timed out after": "timed_out",
+    }
     query = """SELECT rowid FROM parts WHERE instr(record, '"error": "')"""
     for row in db.execute(query).fetchall():
         with suppress(ValueError, TypeError, KeyError, AttributeError):
@@ -113,7 +122,7 @@ def _migrate_from_1(db: sqlite3.Connection) -> None:
                 db.execute("SELECT record FROM parts WHERE rowid = ?", row).fetchone()[0]
             )
             status = next(
-                (s for start, s in starts.items() if call["error"].startswith(start)), "error"
+                (s for start, s in prefixes.items() if call["error"].startswith(start)), "error"
             )
             call["status"] = "waiting" if call["id"] in waiting else status
             db.execute("UPDATE parts SET record = ? WHERE rowid = ?", (json.dumps(call), *row))

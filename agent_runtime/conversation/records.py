@@ -22,9 +22,9 @@ from agent_runtime.messages import (
 Record = dict[str, Any]
 
 
-def of_message(message: Message) -> Record:
+def dump_message(message: Message) -> Record:
     if isinstance(message, ToolResultsMessage):
-        return {"role": "tool", "calls": [of_call(call) for call in message.calls]}
+        return {"role": "tool", "calls": [dump_call(call) for call in message.calls]}
     if isinstance(message, AssistantMessage):
         return {
             "role": "assistant",
@@ -37,21 +37,21 @@ def of_message(message: Message) -> Record:
     return {
         "role": "runtime" if message.from_runtime else "user",
         "text": message.text,
-        "media": [_of_media(media) for media in message.media],
+        "media": [_dump_media(media) for media in message.media],
         "documents": [asdict(document) for document in message.documents],
         "time": message.time,
     }
 
 
-def of_call(call: Call) -> Record:
-    return vars(call) | {"images": [_of_media(image) for image in call.images]}
+def dump_call(call: Call) -> Record:
+    return vars(call) | {"images": [_dump_media(image) for image in call.images]}
 
 
-def to_message(parts: list[Record]) -> Message:
-    """From a message's record, or the records of a step's calls."""
+def load_message(parts: list[Record]) -> Message:
+    """Rebuild a message from its one record, or tool results from a record for each call."""
     record = parts[0]
     if "role" not in record:
-        return ToolResultsMessage(tuple(map(_to_call, parts)))
+        return ToolResultsMessage(tuple(map(_load_call, parts)))
     if record["role"] == "assistant":
         return AssistantMessage(
             record["text"],
@@ -62,24 +62,24 @@ def to_message(parts: list[Record]) -> Message:
         )
     return UserMessage(
         record["text"],
-        media=tuple(map(_to_media, record["media"])),
+        media=tuple(map(_load_media, record["media"])),
         documents=tuple(Document(**document) for document in record["documents"]),
         from_runtime=record["role"] == "runtime",
         time=record["time"],
     )
 
 
-def _to_call(record: Record) -> Call:
-    fields: Record = record | {"images": tuple(map(_to_media, record["images"]))}
+def _load_call(record: Record) -> Call:
+    fields: Record = record | {"images": tuple(map(_load_media, record["images"]))}
     return Call(**fields)
 
 
-def _of_media(media: Media) -> Record:
+def _dump_media(media: Media) -> Record:
     kind = "image" if isinstance(media, Image) else "audio"
     return vars(media) | {"kind": kind, "data": base64.b64encode(media.data).decode()}
 
 
-def _to_media(record: Record) -> Media:
+def _load_media(record: Record) -> Media:
     data = base64.b64decode(record["data"])
     if record["kind"] == "audio":
         return Audio(data)

@@ -37,7 +37,7 @@ if hasattr(os, "register_at_fork"):
 
 @dataclass(frozen=True)
 class ConversationInfo:
-    """One line of `Conversations.list`."""
+    """Describes one stored conversation, for `Conversations.list`."""
 
     id: str
     title: str
@@ -49,7 +49,10 @@ class ConversationInfo:
 
 
 class Conversations:
-    """One file of conversations. By default, the one that string ids name."""
+    """Lists, opens, exports and deletes the conversations in one file.
+
+    The default file is the one that holds the conversations that runs name by a string id.
+    """
 
     def __init__(self, path: StrPath | None = None) -> None:
         file = Path(path or state_dir("conversations") / "sdk.db").expanduser().resolve()
@@ -57,15 +60,15 @@ class Conversations:
             self._database = _databases.get(file) or _databases.setdefault(file, Database(file))
 
     def open(self, id: str) -> Conversation:
-        """A new one is stored with its first run."""
+        """The conversation with this id. A new one is stored when its first run starts."""
         return self._open(id)
 
     def find(self, id: str) -> Conversation:
-        """One that is stored already."""
+        """The stored conversation with this id. Raises `ConfigError` if there is none."""
         return self._find(id)
 
     def list(self) -> list[ConversationInfo]:
-        """The latest first."""
+        """All stored conversations, the most recently updated first."""
         query = (
             "SELECT id, title, messages, created, updated, state FROM conversations "
             "ORDER BY updated DESC"
@@ -82,11 +85,11 @@ class Conversations:
     def export(self, id: str) -> dict[str, Any]:
         """Everything said, attached, called and returned, as data for `json.dumps`."""
         conversation = self._find(id)
-        messages = [records.of_message(message) for message in conversation.messages]
+        messages = [records.dump_message(message) for message in conversation.messages]
         return {"format": FORMAT, "id": id, "summary": conversation.summary, "messages": messages}
 
     def delete(self, id: str) -> None:
-        """With its attachments and images, overwritten in the file."""
+        """Delete a conversation, and overwrite its messages and attachments in the file."""
         self._find(id).delete()
 
     def _find(self, id: str) -> StoredConversation:

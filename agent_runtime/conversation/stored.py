@@ -1,4 +1,4 @@
-"""A conversation that is kept in step with its rows on disk."""
+"""A conversation that is saved in the database."""
 
 import asyncio
 import hashlib
@@ -32,7 +32,7 @@ class StoredConversation(Conversation):
         super().__init__()
         self._database, self.id = database, id
         self._revision: str | None = None
-        self._written: tuple[int, tuple[Call, ...]] = (-1, ())
+        self._written_calls: tuple[int, tuple[Call, ...]] = (-1, ())
         self._state = _dump(self.state)
         self._reading = threading.Lock()
         self._running = False
@@ -53,7 +53,7 @@ class StoredConversation(Conversation):
             thread_local=False,
         )
         with super().claimed():
-            with self._database.explained(), suppress(Timeout):
+            with self._database.translating_errors(), suppress(Timeout):
                 lock.acquire(blocking=False)
             if not lock.is_locked:
                 raise ConversationBusy
@@ -68,10 +68,11 @@ class StoredConversation(Conversation):
                 lock.release()
 
     async def save(self) -> None:
-        """It writes on a thread, so that a locked or slow file holds up no other run."""
+        """Write the changes on a thread, so that a locked or slow file blocks no other run."""
         failure = self._failure
         async with self._saving:
-            if self._failure and self._failure is not failure:  # Or each would wait as long again.
+            # A write failed while this one was queued. Fail now, not after another timeout.
+            if self._failure and self._failure is not failure:
                 raise self._failure
             start, state = self._saved, _dump(self.state)
             if start == len(self.messages) and state == self._state:
@@ -87,17 +88,17 @@ class StoredConversation(Conversation):
     def delete(self) -> None:
         with self.claimed():
             self._write(0, [], _dump(ConversationState()))
-            self._begin([], ConversationState())
+            self._reset([], ConversationState())
             self._end_session()
-        self._database.scrub()
+        self._database.truncate_log()
 
     def _write(self, start: int, messages: list[Message], state: str) -> None:
         """Put `messages` in place of those from `start` on."""
-        count, rows = start + len(messages), list(self._changed(start, messages))
+        count, rows = start + len(messages), list(self._changed_rows(start, messages))
         revision, now = uuid.uuid4().hex, time.time()
         with self._database.transaction(write=True) as db:
-            gone = "DELETE FROM parts WHERE conversation = ? AND position >= ?"
-            db.execute(gone, (self.id, count))
+            query = "DELETE FROM parts WHERE conversation = ? AND position >= ?"
+            db.execute(query, (self.id, count))
             db.executemany("INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?)", rows)
             if count:
                 db.execute(
@@ -110,45 +111,45 @@ class StoredConversation(Conversation):
                 db.execute("DELETE FROM conversations WHERE id = ?", (self.id,))
         self._state, self._revision = state, revision if count else None
         last = messages[-1] if messages else None
-        self._written = (
+        self._written_calls = (
             (count - 1, last.calls) if isinstance(last, ToolResultsMessage) else (-1, ())
         )
 
-    def _changed(self, start: int, messages: list[Message]) -> Iterator[tuple[str, int, int, str]]:
+    def _changed_rows(
+        self, start: int, messages: list[Message]
+    ) -> Iterator[tuple[str, int, int, str]]:
         for position, message in enumerate(messages, start):
             if not isinstance(message, ToolResultsMessage):
-                yield self.id, position, 0, json.dumps(records.of_message(message))
+                yield self.id, position, 0, json.dumps(records.dump_message(message))
                 continue
-            # A step's results are saved as each ends, and may be megabytes each.
-            written = self._written[1] if self._written[0] == position else ()
+            # Results are saved as each call ends, and may be megabytes, so skip unchanged ones.
+            written = self._written_calls[1] if self._written_calls[0] == position else ()
             for part, call in enumerate(message.calls):
                 if part >= len(written) or written[part] is not call:
-                    yield self.id, position, part, json.dumps(records.of_call(call))
+                    yield self.id, position, part, json.dumps(records.dump_call(call))
 
     def _read(self) -> None:
         with self._database.transaction() as db:
             query = "SELECT revision, state FROM conversations WHERE id = ?"
-            revision, state = db.execute(query, (self.id,)).fetchone() or (
-                None,
-                _dump(ConversationState()),
-            )
+            row = db.execute(query, (self.id,)).fetchone()
+            revision, state = row or (None, _dump(ConversationState()))
             if revision == self._revision:
                 return
             query = "SELECT position, record FROM parts WHERE conversation = ? ORDER BY 1, part"
             rows = groupby(db.execute(query, (self.id,)), lambda row: row[0])
             try:
-                messages = [records.to_message([json.loads(r) for _, r in g]) for _, g in rows]
-                self._begin(messages, _STATE.validate_python(json.loads(state)))
+                messages = [records.load_message([json.loads(r) for _, r in g]) for _, g in rows]
+                self._reset(messages, _STATE.validate_python(json.loads(state)))
             except (ValueError, TypeError, KeyError) as error:
                 raise StoreError(
                     f"The conversation {self.id!r} in {self._database.path} is damaged: {error}"
                 ) from None
         if revision is None:
             self._end_session()
-        self._revision, self._state, self._written = revision, state, (-1, ())
+        self._revision, self._state, self._written_calls = revision, state, (-1, ())
 
     def _end_session(self) -> None:
-        """A deleted conversation's sandbox must not serve a new one with its id."""
+        """Release a deleted conversation's sandbox, so that a new one with its id cannot get it."""
         ended, self.session = self.session, uuid.uuid4().hex
         for release in self.on_delete:
             release(ended)

@@ -1,4 +1,4 @@
-"""`load_model`."""
+"""Loads a model from a name, a folder or a server's URL."""
 
 import inspect
 import logging
@@ -28,7 +28,8 @@ ModelSource = Model | Name | Callable[[], Model] | None
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_KINDS = ("code", "prose")
+_DRAFT_KINDS = ("code", "prose")
+# Building an engine checks its logits against those of transformers, on this text.
 _PROBE = (
     "Oslo is the capital of Norway, and Lima is the capital of Peru. In January, Lima is much "
     'warmer than Oslo. As JSON: {"city": "Lima", "celsius": 24}\ndef warmer(a, b):\n    return a'
@@ -47,20 +48,21 @@ class _LocalOptions(EngineOptions, SharedOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class _Options(_LocalOptions, ServerOptions, _Named):
-    """The parameters of `load_model`. Those of the last base come first."""
+    """The parameters of `load_model`. A dataclass lists its last base's fields first."""
 
     def __post_init__(self) -> None:
         EngineOptions.__post_init__(self)
         ServerOptions.__post_init__(self)
 
     def allow_only(self, group: type[SharedOptions], reason: str) -> None:
+        """Raise if an option outside `group` was set."""
         allowed = {field.name for field in fields(group)}
         for field in fields(self):
             if field.name not in allowed and getattr(self, field.name) != field.default:
                 raise ConfigError(f"{field.name} {reason}. Leave it out.")
 
 
-def _taking(options: Callable[P, _Options]) -> Callable[[Callable[..., T]], Callable[P, T]]:
+def _signature_from(options: Callable[P, _Options]) -> Callable[[Callable[..., T]], Callable[P, T]]:
     """Shows the fields of `options` as a function's parameters, to type checkers and to `help`."""
 
     def decorate(function: Callable[..., T]) -> Callable[P, T]:
@@ -72,16 +74,16 @@ def _taking(options: Callable[P, _Options]) -> Callable[[Callable[..., T]], Call
     return decorate
 
 
-@_taking(_Options)
+@_signature_from(_Options)
 def load_model(name: Name | None = None, **given: Any) -> "LocalModel | Any":
     """Load a Hugging Face id, a folder or a server's URL, for any number of agents and threads.
 
-    A URL gives a `ServerModel`. No type tells it from an id, hence the `Any`.
+    A URL gives a `ServerModel`, which the argument's type cannot show, hence the `Any`.
     `docs/engine.md` and `docs/servers.md` describe the options.
     """
     if unknown := given.keys() - {field.name for field in fields(_Options)}:
         raise TypeError(f"load_model has no option {unknown.pop()!r}.")
-    options, chosen = _Options(**given), _chosen(name)
+    options, chosen = _Options(**given), _name_or_default(name)
     if is_url(chosen):
         from agent_runtime.models.remote.model import ServerModel
 
@@ -117,8 +119,8 @@ def resolve_model(source: ModelSource) -> Model:
 
 
 def is_url(name: Name | None) -> bool:
-    """Whether that model, or the default one, is on a server."""
-    return "://" in _chosen(name)
+    """Whether `name`, or the default model if it is None, is a server's URL."""
+    return "://" in _name_or_default(name)
 
 
 def tool_counter(name: Name | None, dialect: str | None) -> Callable[[ToolDefinition], int]:
@@ -132,28 +134,28 @@ def tool_counter(name: Name | None, dialect: str | None) -> Callable[[ToolDefini
     from agent_runtime.models.local.encoder import PromptEncoder
     from agent_runtime.models.local.tokenizer import ChatTokenizer
 
-    tokenizer = ChatTokenizer(find_model(_chosen(name), weights=False))
+    tokenizer = ChatTokenizer(find_model(_name_or_default(name), weights=False))
     return PromptEncoder(
         tokenizer, pick_dialect(dialect, tokenizer.template), think=False
     ).count_tool
 
 
-def _chosen(name: Name | None) -> str:
+def _name_or_default(name: Name | None) -> str:
     return os.fspath(name or os.environ.get("AGENT_RUNTIME_MODEL") or DEFAULT_MODEL)
 
 
 def _load_local(name: str, options: _Options) -> "LocalModel":
     drafts = options.draft_model
     if not isinstance(drafts, Mapping):
-        drafts = dict.fromkeys(_KINDS, drafts) if drafts else {}
-    if not drafts.keys() <= {*_KINDS}:
+        drafts = dict.fromkeys(_DRAFT_KINDS, drafts) if drafts else {}
+    if not drafts.keys() <= {*_DRAFT_KINDS}:
         raise ConfigError("draft_model is a name, or a dict with the keys 'code' and 'prose'.")
     is_new = not (cached_model(name) or Path(name).exists())
     folder = find_model(name)
     draft_folders = {kind: find_model(os.fspath(draft)) for kind, draft in drafts.items()}
-    # A model that is cached needs no network, so its draft model is downloaded only along with it.
+    # Loading a cached model must need no network, so a draft model comes only with a download.
     if _wants_a_draft_model(options) and (found := find_draft_model(name, download=is_new)):
-        draft_folders = dict.fromkeys(_KINDS, found)
+        draft_folders = dict.fromkeys(_DRAFT_KINDS, found)
     log.info("Loading %s", name)
     try:
         return in_fresh_thread(lambda: _load(name, folder, draft_folders, options))
@@ -167,9 +169,9 @@ def _load_local(name: str, options: _Options) -> "LocalModel":
 def _wants_a_draft_model(options: _Options) -> bool:
     from agent_runtime.engine.model_loader import pick_device
 
-    # int4 is for saving memory, and no GPU has been measured.
-    usual = options.draft_model is None and options.drafts and options.quantize != "int4"
-    return usual and pick_device(options.device).type == "cpu"
+    # int4 is chosen to save memory, and the gain on a GPU has not been measured.
+    by_default = options.draft_model is None and options.drafts and options.quantize != "int4"
+    return by_default and pick_device(options.device).type == "cpu"
 
 
 def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -> "LocalModel":
@@ -178,7 +180,7 @@ def _load(name: str, folder: Path, drafts: dict[str, Path], options: _Options) -
     from agent_runtime.models.local.model import LocalModel
     from agent_runtime.models.local.tokenizer import ChatTokenizer
 
-    with quiet():  # The stock model runs only for a check, so its advice on speed would mislead.
+    with quiet():  # transformers runs only for a check, so its advice on speed would mislead.
         tokenizer = ChatTokenizer(folder)
         dialect = pick_dialect(options.dialect, tokenizer.template, name)
         for draft in set(drafts.values()):

@@ -10,13 +10,16 @@ from agent_runtime.messages import Usage
 
 @dataclass(frozen=True)
 class Prices:
-    """For a million tokens, in any currency. Cached input costs as `input` unless it is given."""
+    """The prices of a million tokens, in any currency.
+
+    Cached input costs the same as `input` unless `cached_input` is given.
+    """
 
     input: float = 0.0
     output: float = 0.0
     cached_input: float | None = None
     above: Mapping[int, "Prices"] = field(default_factory=dict)
-    """The prices of a whole turn whose prompt has more than that many tokens."""
+    """Tiers by prompt length. A turn with a longer prompt is charged wholly at that tier."""
 
     def __post_init__(self) -> None:
         for price in (self.input, self.output, self.cached_input or 0):
@@ -28,9 +31,9 @@ class Prices:
             raise ConfigError("above maps prompt lengths to Prices: {200_000: Prices(6, 22)}.")
 
     def cost(self, usage: Usage) -> float:
-        """Of one turn."""
-        passed = [length for length in self.above if usage.input_tokens > length]
-        tier = self.above[max(passed)] if passed else self
+        """The cost of one turn."""
+        exceeded = [length for length in self.above if usage.input_tokens > length]
+        tier = self.above[max(exceeded)] if exceeded else self
         cached = tier.input if tier.cached_input is None else tier.cached_input
         return (
             (usage.input_tokens - usage.cached_tokens) * tier.input

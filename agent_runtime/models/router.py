@@ -1,4 +1,4 @@
-"""`Router`: several models as one."""
+"""Routes each turn to one of several models."""
 
 import logging
 import os
@@ -37,19 +37,19 @@ from agent_runtime.run_context import NO_RUN, RunContext
 log = logging.getLogger("agent_runtime")
 
 Rule = Callable[[str, GenerationParams], int]
-"""From a request's text and its first turn's rules, the position of the model to start with."""
+"""Takes a request's text and its first turn's parameters, and returns the index of a model."""
 
 DOWN_SECONDS = 30.0
-_KEPT_PLACES = 16384
-_SEVERAL = re.compile(r"\b(also|then|both|each|respectively)\b|[.?!;]\s+\S.*[.?!;]\s+\S", re.I)
-_THOUGHT = re.compile(r"```|\b(why|prove|explain|compare|analy[sz]e|debug|implement|plan)\b", re.I)
+_MAX_ASSIGNMENTS = 16384
+_PARTS = re.compile(r"\b(also|then|both|each|respectively)\b|[.?!;]\s+\S.*[.?!;]\s+\S", re.I)
+_REASONS = re.compile(r"```|\b(why|prove|explain|compare|analy[sz]e|debug|implement|plan)\b", re.I)
 
 
 def signs_of_difficulty(request: str, params: GenerationParams) -> int:
-    """The default rule: one model up for each sign."""
+    """The default rule: go one model up for each sign that the request is hard."""
     start = request[:1000]
-    long, choice = len(request.encode(errors="replace")) > 240, len(params.tools) > 4
-    return long + choice + bool(_SEVERAL.search(start)) + bool(_THOUGHT.search(start))
+    long, many_tools = len(request.encode(errors="replace")) > 240, len(params.tools) > 4
+    return long + many_tools + bool(_PARTS.search(start)) + bool(_REASONS.search(start))
 
 
 @dataclass
@@ -60,7 +60,11 @@ class _Member:
 
 
 class Router:
-    """Give it models, smallest first: names, loaded models, or functions that load one."""
+    """A model that sends each turn to one of several, so that easy requests cost less.
+
+    List the models smallest first: names, loaded models, or functions that load one. `rule` picks
+    the one that starts a run. A struggling run moves to the largest.
+    """
 
     def __init__(
         self, *models: Model | Name | Callable[[], Model], rule: Rule = signs_of_difficulty
@@ -76,8 +80,8 @@ class Router:
         self._members = [_Member(given) for given in models]
         self._loading, self._lock = threading.Lock(), threading.Lock()
         self._ready = False
-        self._places: dict[tuple[float, int], int] = {}
-        """The model that last served each request, least recent first."""
+        self._assignments: dict[tuple[float, int], int] = {}
+        """The index of the model that last served each request, least recently used first."""
 
     def __call__(self) -> Self:
         """Load the models, as an agent does when it opens. A server that is down is left out."""
@@ -91,7 +95,7 @@ class Router:
                     member.down_until = time.monotonic() + DOWN_SECONDS
                     failures.append(error)
             if len(failures) == len(self._members):
-                raise _joined(failures)
+                raise _combined_error(failures)
             self._ready = True
         return self
 
@@ -105,7 +109,7 @@ class Router:
 
     @property
     def profile(self) -> ModelProfile:
-        """For what is decided before a model is chosen. Each model still writes its own prompt."""
+        """The largest model's, for decisions made before routing. Each decodes with its own."""
         return self.models[-1].profile
 
     def with_profile(self, override: ProfileOverride) -> "Router":
@@ -123,8 +127,8 @@ class Router:
         return min(model.context_tokens for model in self.models)
 
     def count(self, prompt: Prompt) -> int:
-        able = (model for model in self.models if _needs(prompt) <= model.takes)
-        return max((model.count(prompt) for model in able), default=0)
+        capable = (model for model in self.models if _modalities(prompt) <= model.takes)
+        return max((model.count(prompt) for model in capable), default=0)
 
     def count_tool(self, tool: ToolDefinition) -> int:
         return max(model.count_tool(tool) for model in self.models)
@@ -146,56 +150,59 @@ class Router:
             started |= not isinstance(update, Prefill)
             listen(update)
 
-        for place in await in_thread(lambda: self._order(requests, params)):
-            member = self._members[place]
+        for index in await in_thread(lambda: self._fallback_order(requests, params)):
+            member = self._members[index]
             try:
-                model = await in_thread(partial(self._able, member, prompt))
-                turn = await model.generate(prompt, params, watch, run)
+                model = await in_thread(partial(self._checked_model, member, prompt))
+                response = await model.generate(prompt, params, watch, run)
             except ModelError as error:
                 if isinstance(error, Overloaded):
                     member.down_until = time.monotonic() + DOWN_SECONDS
                 if started:  # Another model would repeat the text, or the calls.
                     raise
                 level = logging.WARNING if isinstance(error, Overloaded) else logging.INFO
-                log.log(level, "The router passes over model %d: %s", place, error)
+                log.log(level, "The router passes over model %d: %s", index, error)
                 failures.append(error)
             else:
                 member.down_until = 0.0
                 if requests:
-                    self._remember(requests[-1], place)
-                return turn
-        raise _joined(failures)
+                    self._remember(requests[-1], index)
+                return response
+        raise _combined_error(failures)
 
-    def _remember(self, request: UserMessage, place: int) -> None:
+    def _remember(self, request: UserMessage, index: int) -> None:
         with self._lock:
-            self._places.pop(key := _key(request), None)
-            self._places[key] = place
-            if len(self._places) > _KEPT_PLACES:
-                del self._places[next(iter(self._places))]
+            self._assignments.pop(key := _key(request), None)
+            self._assignments[key] = index
+            if len(self._assignments) > _MAX_ASSIGNMENTS:
+                del self._assignments[next(iter(self._assignments))]
 
-    def _order(self, requests: list[UserMessage], params: GenerationParams) -> list[int]:
-        """The wanted model, larger ones, then smaller ones. Those that were down come last."""
+    def _fallback_order(self, requests: list[UserMessage], params: GenerationParams) -> list[int]:
+        """The preferred model, larger ones, then smaller ones. Those that are down come last."""
         members, now = self()._members, time.monotonic()
-        wanted = min(self._wanted(requests, params), len(members) - 1)
-        order = [*range(wanted, len(members)), *reversed(range(wanted))]
-        return sorted(order, key=lambda place: members[place].down_until > now)
+        preferred = min(self._preferred(requests, params), len(members) - 1)
+        order = [*range(preferred, len(members)), *reversed(range(preferred))]
+        return sorted(order, key=lambda index: members[index].down_until > now)
 
-    def _wanted(self, requests: list[UserMessage], params: GenerationParams) -> int:
+    def _preferred(self, requests: list[UserMessage], params: GenerationParams) -> int:
         if params.struggling:
             return len(self._members)
-        with self._lock:  # A summary goes to the model that has read those messages.
+        with self._lock:  # A summary goes to the model that has those messages cached.
             own = requests if params.summarising else requests[-1:]
-            known = [self._places[key] for key in map(_key, own) if key in self._places]
+            known = [self._assignments[key] for key in map(_key, own) if key in self._assignments]
         if known or params.summarising or not requests:
             return known[-1] if known else 0
-        wanted = self._rule(requests[-1].text, params)
-        if not isinstance(wanted, int) or wanted < 0:
-            raise ConfigError(f"A router's rule gives a model's position from 0, not {wanted!r}.")
-        return wanted
+        preferred = self._rule(requests[-1].text, params)
+        if not isinstance(preferred, int) or preferred < 0:
+            raise ConfigError(
+                f"A router's rule gives a model's position from 0, not {preferred!r}."
+            )
+        return preferred
 
-    def _able(self, member: _Member, prompt: Prompt) -> Model:
+    def _checked_model(self, member: _Member, prompt: Prompt) -> Model:
+        """The member's model. Raises if it cannot take the prompt's media or length."""
         model = member.model or self._load(member)
-        if missing := _needs(prompt) - model.takes:
+        if missing := _modalities(prompt) - model.takes:
             raise ModelError(f"{model.name} takes no {' or '.join(sorted(missing))}.")
         size, limit = model.count(prompt), model.context_limit
         if size > max_prompt_tokens(model):
@@ -212,16 +219,16 @@ class Router:
 
 
 def _key(request: UserMessage) -> tuple[float, int]:
-    """Not the object, since a prompt holds a copy once the request's tools or media change."""
+    """Identifies a request by value, because compaction replaces its message with a copy."""
     return request.time, hash(request.text)
 
 
-def _needs(prompt: Prompt) -> set[Modality]:
+def _modalities(prompt: Prompt) -> set[Modality]:
     return {modality(media) for message in prompt.messages for media in media_of(message)}
 
 
-def _joined(failures: list[ModelError]) -> ModelError:
-    """Of the kind that tells the caller what may help: waiting, or a shorter prompt."""
+def _combined_error(failures: list[ModelError]) -> ModelError:
+    """One error for all failures. Its type says whether to wait or to shorten the prompt."""
     kinds = (k for k in (Overloaded, ContextOverflow) if any(isinstance(f, k) for f in failures))
     return next(kinds, ModelError)(
         f"No model of the router can answer. {' '.join(map(str, failures))}"

@@ -13,9 +13,9 @@ from agent_runtime.retrieval.embeddings import Floats
 _K1, _B = 1.2, 0.4
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-# Chinese, Japanese and Korean do not set words apart, so they match by overlapping pairs.
+# Chinese, Japanese and Korean have no reliable word breaks, so they match by overlapping pairs.
 _TERM = re.compile(rf"(?=([{CJK}]{{2}}))|([^\W_{CJK}]{{2,}})")
-# Catalogues seldom use the words of asking, so rarity alone would take them for key words.
+# Words such as "please" are rare in tool descriptions, so IDF alone would give them weight.
 _STOP_WORDS = """
 a about after all also am an and any are as at be been before being both but by can could did do
 does each for from had has have he help her here him his how if in into is it its just know let
@@ -43,7 +43,7 @@ def stems(words: list[str]) -> list[str]:
 
 
 class BM25Index:
-    """An inverted index that holds each term's finished score in each document."""
+    """An inverted index with each term's BM25 score in each document computed in advance."""
 
     def __init__(self, documents: Iterable[str]) -> None:
         postings = defaultdict[str, list[int]](list)
@@ -54,15 +54,15 @@ class BM25Index:
             for term in found:
                 postings[term].append(row)
         self._size = len(lengths)
-        damping = _K1 * (1 - _B + _B * np.array(lengths) / (np.mean(lengths) or 1))
+        length_norm = _K1 * (1 - _B + _B * np.array(lengths) / (np.mean(lengths) or 1))
         self._postings = {}
-        for term, mentions in postings.items():
-            rows, counts = np.unique(mentions, return_counts=True)
-            rarity = np.log((self._size + 1) / (len(rows) + 0.5)) / np.log(self._size + 1)
-            self._postings[term] = rows, (rarity * counts / (counts + damping[rows])).astype("f")
+        for term, occurrences in postings.items():
+            rows, counts = np.unique(occurrences, return_counts=True)
+            idf = np.log((self._size + 1) / (len(rows) + 0.5)) / np.log(self._size + 1)
+            self._postings[term] = rows, (idf * counts / (counts + length_norm[rows])).astype("f")
 
     def scores(self, query: str) -> Floats:
-        """Each document's score. A term adds at most 1, whatever the size of the catalogue."""
+        """Each document's score. A term adds at most 1, however many documents there are."""
         scores = np.zeros(self._size, np.float32)
         for term in dict.fromkeys(terms(query)):
             if term in self._postings:

@@ -7,12 +7,12 @@ from agent_runtime.retrieval.embeddings import Floats
 
 
 class DenseIndex:
-    """Scores a query against what sets each tool apart from the rest of its catalogue."""
+    """Searches tool vectors by cosine, after subtracting their mean from each."""
 
     def __init__(self, vectors: Floats) -> None:
         import faiss
 
-        # Otherwise a vague description, being close to the mean, is close to every request.
+        # Without centring, a vague description lies near the mean, and so near every request.
         centred = vectors - vectors.mean(axis=0)
         faiss.normalize_L2(centred)
         # A scan is bound by memory traffic, so each dimension is kept in one byte.

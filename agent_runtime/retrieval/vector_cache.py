@@ -1,4 +1,4 @@
-"""Vectors on disk, by the text that they embed. Any failure here costs time, never a result."""
+"""A disk cache of embeddings, keyed by text. After any failure the text is embedded again."""
 
 import hashlib
 import sqlite3
@@ -18,7 +18,7 @@ class VectorCache:
     def read(self, texts: Sequence[str]) -> dict[str, bytes]:
         """The intact vectors that are stored for any of `texts`."""
         found = {}
-        with self._forgiving(), self._connect() as db:
+        with self._ignoring_errors(), self._connect() as db:
             for text in texts:
                 key = _key(text)
                 row = db.execute("SELECT vector, crc FROM vectors WHERE key = ?", (key,)).fetchone()
@@ -30,7 +30,7 @@ class VectorCache:
     def write(self, vectors: Mapping[str, bytes]) -> None:
         keyed = ((_key(text), vector) for text, vector in vectors.items())
         rows = [(key, vector, zlib.crc32(key + vector)) for key, vector in keyed]
-        with self._forgiving(), self._connect() as db:
+        with self._ignoring_errors(), self._connect() as db:
             db.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
 
     @contextmanager
@@ -41,12 +41,12 @@ class VectorCache:
             yield db
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _ignoring_errors(self) -> Iterator[None]:
         with suppress(OSError):
             try:
                 yield
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                # A busy file is healthy. Any other starts afresh, or it would fail for ever.
+                # Delete a damaged file, or it would fail every time. A busy one is not damaged.
                 if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_BUSY:
                     (state_dir("embeddings") / self._file).unlink()
 

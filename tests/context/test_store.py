@@ -126,8 +126,8 @@ def test_whatever_is_said_comes_back_whole(tmp_path_factory, text, output, data,
     model = ScriptedModel([[("echo", {"text": text, "number": number})], f"So: {output}"])
     with Agent(model, [echo]) as agent:
         agent.run(f"Say {text}", conversation=conversation)
-    assert [*map(records.of_message, reread(conversation).messages)] == [
-        *map(records.of_message, conversation.messages)
+    assert [*map(records.dump_message, reread(conversation).messages)] == [
+        *map(records.dump_message, conversation.messages)
     ]
 
 

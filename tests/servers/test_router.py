@@ -63,12 +63,12 @@ def test_concurrent_runs_go_each_to_its_model_and_stay_there():
 
 
 def test_a_run_stays_with_its_model_when_its_request_is_shown_anew(monkeypatch):
-    monkeypatch.setattr(routing, "_KEPT_PLACES", 2)
+    monkeypatch.setattr(routing, "_MAX_ASSIGNMENTS", 2)
     router, request = Router(answering("small"), answering("large")), UserMessage(EASY, (WEATHER,))
     assert who(router, request, struggling=True) == "large"
     assert who(router, replace(request, tools=())) == "large"  # As compaction leaves it.
     assert [who(router, UserMessage(EASY)) for _ in range(3)] == ["small"] * 3
-    assert len(router._places) == 2
+    assert len(router._assignments) == 2
 
 
 def test_a_run_that_repeats_itself_reaches_the_largest_before_it_is_stuck():

@@ -34,7 +34,9 @@ class Gemma4(CallFormat):
     def describe(self, tool: ToolDefinition) -> dict[str, Any]:
         described = super().describe(tool)
         if self._native:
-            described["function"]["parameters"] = _shown(tool.parameters, _top(tool.parameters))
+            described["function"]["parameters"] = _expanded(
+                tool.parameters, _root_path(tool.parameters)
+            )
         return described
 
     def write_calls(self, calls: Calls) -> str:
@@ -44,19 +46,19 @@ class Gemma4(CallFormat):
         chat = super().results(calls, notes, last=last)
         if not self._native:
             return chat
-        # The template writes results only inside the turn that called for them.
-        asked = []
+        # The template renders results only after their calls, which `after_calls` then removes.
+        tool_calls = []
         for index, call in enumerate(calls):
             chat[index]["tool_call_id"] = str(index)
-            asked.append({"id": str(index), "function": {"name": call.name, "arguments": {}}})
-        return [{"role": "assistant", "content": "", "tool_calls": asked}, *chat]
+            tool_calls.append({"id": str(index), "function": {"name": call.name, "arguments": {}}})
+        return [{"role": "assistant", "content": "", "tool_calls": tool_calls}, *chat]
 
     def after_calls(self, rendered: str) -> str:
         return rendered.rpartition(_CLOSER)[2] if self._native else rendered
 
     def calls_rule(self, lark: LarkBuilder, params: GenerationParams) -> str:
         options = " | ".join(
-            f"{literal(t.name)} {_object(lark, Parameters(t.parameters), _top(t.parameters))}"
+            f"{literal(t.name)} {_object(lark, Parameters(t.parameters), _root_path(t.parameters))}"
             for t in params.tools
         )
         call = lark.rule(f'"call:" ({options}) {lark.tag(_CLOSER)}')
@@ -77,54 +79,56 @@ class Gemma4(CallFormat):
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a value lies in a tool's schema."""
+class _SchemaPath:
+    """The way from a tool's schema down to one value, which bounds recursion."""
 
     root: Schema
     max_depth: int
-    within: tuple[Any, ...] = ()
+    ancestors: tuple[Any, ...] = ()
 
-    def inside(self, schema: Any) -> "_Place | None":
-        """None if `schema` is not to be written out here."""
-        if schema in self.within or len(self.within) > self.max_depth:
+    def descend(self, schema: Any) -> "_SchemaPath | None":
+        """The path into `schema`, or None if it recurs or lies too deep to expand."""
+        if schema in self.ancestors or len(self.ancestors) > self.max_depth:
             return None
-        return replace(self, within=(*self.within, schema))
+        return replace(self, ancestors=(*self.ancestors, schema))
 
 
-def _top(root: Schema) -> _Place:
-    """Types that refer to each other multiply at each level, so fewer levels are written out."""
-    top = _Place(root, _MAX_DEPTH)
-    level = [(root, top)]
+def _root_path(root: Schema) -> _SchemaPath:
+    """The path at the root, with a lower depth limit if the schema would expand too widely."""
+    path = _SchemaPath(root, _MAX_DEPTH)
+    level = [(root, path)]
     for depth in range(_MAX_DEPTH + 1):
         below = (
             (part, inner)
-            for schema, place in level
-            if (inner := place.inside(schema))
+            for schema, path in level
+            if (inner := path.descend(schema))
             for branch in branches(schema, root)
             for part in (*Parameters(branch, root).properties.values(), branch.get("items"))
             if part
         )
         if len(level := list(islice(below, _MAX_WIDTH + 1))) > _MAX_WIDTH:
-            return _Place(root, max(depth - 1, 1))
-    return top
+            return _SchemaPath(root, max(depth - 1, 1))
+    return path
 
 
-def _shown(schema: Any, place: _Place) -> Schema:
-    """The template would show nothing of a `$ref` or a union, so they are written out."""
-    if not (inner := place.inside(schema)):
+def _expanded(schema: Any, path: _SchemaPath) -> Schema:
+    """`schema` with references and unions inlined, since the template cannot render them."""
+    if not (inner := path.descend(schema)):
         return {"type": "object"}
-    options = branches(schema, place.root)
-    real = [option for option in options if kind(option) != "null"] or options
-    shown = {key: value for key, value in real[0].items() if key not in ("$defs", "definitions")}
-    shown["type"] = "|".join(dict.fromkeys(kind(option) or "any" for option in real))
-    if len(real) < len(options):
-        shown["nullable"] = True
-    if "items" in shown:
-        shown["items"] = _shown(shown["items"], inner)
-    if kind(real[0]) == "object":
-        properties = Parameters(real[0] if place.within else schema, place.root).properties
-        shown["properties"] = {k: _shown(part, inner) for k, part in properties.items()}
-    return shown
+    options = branches(schema, path.root)
+    non_null = [option for option in options if kind(option) != "null"] or options
+    expanded = {
+        key: value for key, value in non_null[0].items() if key not in ("$defs", "definitions")
+    }
+    expanded["type"] = "|".join(dict.fromkeys(kind(option) or "any" for option in non_null))
+    if len(non_null) < len(options):
+        expanded["nullable"] = True
+    if "items" in expanded:
+        expanded["items"] = _expanded(expanded["items"], inner)
+    if kind(non_null[0]) == "object":
+        properties = Parameters(non_null[0] if path.ancestors else schema, path.root).properties
+        expanded["properties"] = {k: _expanded(part, inner) for k, part in properties.items()}
+    return expanded
 
 
 def _write(value: Any) -> str:
@@ -136,44 +140,45 @@ def _write(value: Any) -> str:
     return f"{_QUOTE}{value}{_QUOTE}" if isinstance(value, str) else dumps(value)
 
 
-def _object(lark: LarkBuilder, parameters: Parameters, place: _Place) -> str:
+def _object(lark: LarkBuilder, parameters: Parameters, path: _SchemaPath) -> str:
     def member(key: str, schema: Any) -> str:
-        return lark.rule(f"{key} {_value(lark, schema, place)}")
+        return lark.rule(f"{key} {_value(lark, schema, path)}")
 
     members = lark.arguments(parameters, member, lambda name: f"{name}:", _ANY_KEY, ",")
     return lark.rule(f'"{{" {members} "}}"')
 
 
-def _value(lark: LarkBuilder, schema: Any, place: _Place) -> str:
-    if not (inner := place.inside(schema)):
-        return _anything(lark)
-    options = (_branch(lark, branch, inner) for branch in branches(schema, place.root))
+def _value(lark: LarkBuilder, schema: Any, path: _SchemaPath) -> str:
+    if not (inner := path.descend(schema)):
+        return _any_value(lark)
+    options = (_branch(lark, branch, inner) for branch in branches(schema, path.root))
     return lark.rule(" | ".join(dict.fromkeys(options)))
 
 
-def _branch(lark: LarkBuilder, branch: Schema, place: _Place) -> str:
+def _branch(lark: LarkBuilder, branch: Schema, path: _SchemaPath) -> str:
     quote = lark.tag(_QUOTE)
     values = constants(branch)
-    # The quote's spelling could not be read back, and a lone control token's could not be forced.
+    # Some constants fall back to their type: one that holds the quote mark could not be parsed,
+    # and the grammar cannot force one that is exactly a control token.
     if values and not any(
         isinstance(v, str) and (_QUOTE in v or lark.tag(v) != literal(v)) for v in values
     ):
-        spelt = (_write(value).split(_QUOTE) for value in values)
-        return " | ".join(f" {quote} ".join(literal(p) if p else "" for p in s) for s in spelt)
+        spelled = (_write(value).split(_QUOTE) for value in values)
+        return " | ".join(f" {quote} ".join(literal(p) if p else "" for p in s) for s in spelled)
     match kind(branch):
         case "string":
             return f"{quote} {lark.up_to(_QUOTE, raw_string(branch))}"
         case "array":
             items = None if "prefixItems" in branch else branch.get("items")
-            return lark.array(_value(lark, items, place), ",", branch)
+            return lark.array(_value(lark, items, path), ",", branch)
         case "object":
-            return _object(lark, Parameters.of_value(branch, place.root), place)
+            return _object(lark, Parameters.of_value(branch, path.root), path)
         case None:
-            return _anything(lark)
-    return lark.json_value(branch, place.root)
+            return _any_value(lark)
+    return lark.json_value(branch, path.root)
 
 
-def _anything(lark: LarkBuilder) -> str:
+def _any_value(lark: LarkBuilder) -> str:
     scalar = lark.json_value({"type": ["number", "boolean", "null"]}, {})
     member = f"{_ANY_KEY} anything"
     return lark.named(
@@ -184,7 +189,7 @@ def _anything(lark: LarkBuilder) -> str:
 
 
 def _keys(node: Any) -> set[str]:
-    """Every key in a schema. A declared name may hold a colon."""
+    """Every key in a schema. The parser needs them, because a declared key may hold a colon."""
     parts = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
     return set(node if isinstance(node, dict) else ()).union(*map(_keys, parts))
 

@@ -31,7 +31,7 @@ def read_call(text: str, key: str = "arguments") -> tuple[ToolCall, int] | None:
 
 
 def read_object(text: str, start: int) -> tuple[dict[str, Any], int] | None:
-    """The first object from `start` on and where it ends, if it is whole."""
+    """The first JSON object from `start` on and where it ends, or None if it is incomplete."""
     try:
         return _DECODER.raw_decode(text, text.index("{", start))
     except (ValueError, RecursionError):

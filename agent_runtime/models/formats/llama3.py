@@ -30,8 +30,9 @@ class Llama3(CallFormat):
     def write_calls(self, calls: Calls) -> str:
         return "; ".join(json_calls.write_call(*call, "parameters") for call in calls)
 
-    # A JSON answer may start with a "name" too. The lexer never goes back, so the grammar then
-    # splits a call where it splits an object, and only a tool's whole head tells them apart.
+    # A JSON answer may also start with a "name" key, and the lexer cannot backtrack. With such an
+    # answer, a call is split into the same lexemes as an object, and it is recognised only by a
+    # tool's name followed by the "parameters" key.
 
     def openers(self, params: GenerationParams) -> list[str]:
         if not _answers_in_json(params):

@@ -15,7 +15,7 @@ from agent_runtime.models.model import GenerationParams
 _END = "\n</parameter>\n"
 _FUNCTION = re.compile(r"<function=(.*)>\n")
 _PARAMETER = re.compile(r"<parameter=((?s:.*?))>\n((?s:.*?))\n</parameter>\n")
-_WORDS = {"True": True, "true": True, "False": False, "false": False, "None": None, "null": None}
+_KEYWORDS = {"True": True, "true": True, "False": False, "false": False, "None": None, "null": None}
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
     "boolean": (bool,),
@@ -24,7 +24,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
-_ONLY_VALUES: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
+_VALUES_OF_TYPE: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
 
 
 class Qwen35(CallFormat):
@@ -82,11 +82,11 @@ def _arguments(lark: LarkBuilder, tool: ToolDefinition) -> str:
 
 
 def _value(lark: LarkBuilder, branch: Schema, root: Schema) -> str:
-    """The value and its closing tag."""
-    if values := constants(branch) or _ONLY_VALUES.get(str(kind(branch))):
+    """The rule for a value and its closing tag."""
+    if values := constants(branch) or _VALUES_OF_TYPE.get(str(kind(branch))):
         texts = [_write(value) for value in values]
-        texts += [word for word, meant in _WORDS.items() if any(meant is v for v in values)]
-        # A value that spells the closing tag could not be read back.
+        texts += [word for word, meant in _KEYWORDS.items() if any(meant is v for v in values)]
+        # A value that spells the closing tag could not be parsed.
         if texts := [text for text in dict.fromkeys(texts) if _END not in text + "\n"]:
             return lark.shortest(f"({' | '.join(map(literal, texts))}) {literal(_END)}")
     if kind(branch) != "string" and (kind(branch) or "allOf" in branch):
@@ -95,9 +95,9 @@ def _value(lark: LarkBuilder, branch: Schema, root: Schema) -> str:
 
 
 def _read(raw: str, options: list[Schema]) -> Any:
-    """`raw` as a value of another type if the schema has that type, and else as a string."""
+    """Parse `raw` as a non-string type that the schema allows, or else keep it as a string."""
     try:
-        value = _WORDS[raw] if raw in _WORDS else json.loads(raw, parse_constant=str)
+        value = _KEYWORDS[raw] if raw in _KEYWORDS else json.loads(raw, parse_constant=str)
     except (ValueError, RecursionError):
         return raw
     if any(raw in constants(option) for option in options) or isinstance(value, str):

@@ -9,7 +9,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from agent_runtime.messages import Schema, encodable
 from agent_runtime.models.grammar.parameters import resolve
 
-# With free whitespace, the grammar could force no token.
+# Whitespace is fixed, so that the grammar can force the tokens between values.
 _OPTIONS = {
     "item_separator": ", ",
     "key_separator": ": ",
@@ -24,15 +24,18 @@ _BOUNDS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems"),
 }
-_FORMS = {"pattern", "format", "patternProperties", "minProperties", "maxProperties"}
+_PATTERNS = {"pattern", "format", "patternProperties", "minProperties", "maxProperties"}
 MAX_UNROLLED_ITEMS = 256
 BYTES = LLTokenizer("byte")
-"""A vocabulary of single bytes, to try a grammar without a model."""
+"""A vocabulary of single bytes, for checking a grammar without a model."""
 
 
 def compilable(schema: Schema, root: Schema) -> str:
-    """As much of `schema`, a part of `root`, as llguidance accepts."""
-    for keywords in (_SHAPE | _BOUNDS | _FORMS, _SHAPE | _BOUNDS, _SHAPE, {"type"}):
+    """`schema` as JSON, with groups of keywords dropped until llguidance compiles it.
+
+    `root` is the schema that its references point into.
+    """
+    for keywords in (_SHAPE | _BOUNDS | _PATTERNS, _SHAPE | _BOUNDS, _SHAPE, {"type"}):
         text = json.dumps(_adapt(schema, root, keywords) | {"x-guidance": _OPTIONS})
         if compiles(f"start: %json {text}"):
             return text
@@ -41,12 +44,13 @@ def compilable(schema: Schema, root: Schema) -> str:
 
 @lru_cache(maxsize=4096)
 def compiles(lark: str, fuel: int | None = None) -> bool:
-    """It builds a matcher, since mere validation passes a grammar that is too costly to start."""
+    """Whether a matcher can be built. Validation alone passes grammars too costly to start."""
     source, limits = encodable(lark), LLParserLimits(initial_lexer_fuel=fuel)
     return not LLMatcher(BYTES, source, log_level=0, limits=limits).is_error()
 
 
 def _adapt(schema: Schema, root: Schema, keywords: set[str]) -> Schema:
+    """A copy with only `keywords`, closed objects, and its references collected in `$defs`."""
     names: dict[str, str] = {}
     definitions: Schema = {}
 
@@ -66,7 +70,7 @@ def _adapt(schema: Schema, root: Schema, keywords: set[str]) -> Schema:
             kept[key] = adapt(kept[key], closed=not merged)
         named = kept.get("properties")
         if closed and not combined and named and named.keys() >= set(kept.get("required", ())):
-            kept.setdefault("additionalProperties", False)  # Or the model may make up names.
+            kept.setdefault("additionalProperties", False)  # Stops the model inventing keys.
         if pointer := kept.pop("$ref", None):
             if pointer not in names:
                 names[pointer] = name = f"d{len(names)}"

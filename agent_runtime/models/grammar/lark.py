@@ -9,15 +9,27 @@ from agent_runtime.models.grammar.json_schema import MAX_UNROLLED_ITEMS, compila
 from agent_runtime.models.grammar.parameters import Parameters, as_dict, branches
 from agent_runtime.models.grammar.scalars import ANYTHING, bounded_number, literal
 
-# A rule's parameter has 64 bits. Names past these follow in their declared order.
-_FREE_NAMES = 64
-# All terminals of a grammar share one budget of work, which no single tool may use up.
+# A rule's 64-bit parameter records which keys were written. Further keys keep a fixed order.
+_MAX_UNORDERED_KEYS = 64
+# llguidance limits the work of compiling a whole grammar, so each terminal gets only a part.
 _TERMINAL_FUEL = 200_000
-_NOTES = {"type", "description", "title", "default", "examples", "$schema", "$defs", "definitions"}
+_ANNOTATIONS = {
+    "type",
+    "description",
+    "title",
+    "default",
+    "examples",
+    "$schema",
+    "$defs",
+    "definitions",
+}
 
 
 class LarkBuilder:
-    """Each method defines a rule, once for each distinct body, and returns its name."""
+    """Collects the rules of one grammar.
+
+    Each method defines a rule and returns its name. Rules with the same body are defined once.
+    """
 
     def __init__(self, controls: Mapping[str, int]) -> None:
         self._controls = controls
@@ -43,19 +55,22 @@ class LarkBuilder:
         return self._define("r{}", "[lazy]", body)
 
     def tag(self, text: str) -> str:
-        """A control token if the vocabulary has it, and else its spelling."""
+        """Matches `text` as a control token if the tokenizer has one, and otherwise as text."""
         return f"<[{self._controls[text]}]>" if text in self._controls else literal(text)
 
     def up_to(self, tag: str, forms: Sequence[str] = ()) -> str:
-        """Text, then the first `tag`. It takes the first of `forms` that compiles, if any does."""
-        spelt = f"{ANYTHING} {literal(tag)}"
+        """Matches text and then the first `tag`.
+
+        The text must fit the first of `forms` that compiles. If none does, any text is allowed.
+        """
+        spelled = f"{ANYTHING} {literal(tag)}"
         if tag in self._controls:
-            loose = f"{ANYTHING} & ~({spelt} {ANYTHING})"
-            text = _first([f"({form}) & {loose}" for form in forms], loose)
+            loose = f"{ANYTHING} & ~({spelled} {ANYTHING})"
+            text = _first_that_compiles([f"({form}) & {loose}" for form in forms], loose)
             return self.rule(f"{self.terminal(text)} {self.tag(tag)}")
-        # A tag that comes too early for the form must not pass as part of the text.
-        strict = [f"(({form}) {literal(tag)}) & ~({spelt} /(?s:.+)/)" for form in forms]
-        return self.shortest(_first(strict, spelt))
+        # Exclude text with a tag inside it: the parser would take that tag for the end.
+        strict = [f"(({form}) {literal(tag)}) & ~({spelled} /(?s:.+)/)" for form in forms]
+        return self.shortest(_first_that_compiles(strict, spelled))
 
     def array(self, item: str, separator: str, schema: Schema) -> str:
         return self.rule(array_body(item, f"({literal(separator)} {item})", schema))
@@ -66,23 +81,27 @@ class LarkBuilder:
     def members(
         self, items: Mapping[str, str], required: Collection[str], other: str | None, separator: str
     ) -> str:
-        """Each item at most once and in any order, since a fixed order makes models drop some."""
+        """Matches each item at most once, in any order: a fixed order makes models drop some.
+
+        `other` matches a member with an undeclared key. Those come last.
+        """
         ranked = sorted(items, key=lambda name: name not in required)
-        free, rest = ranked[:_FREE_NAMES], ranked[_FREE_NAMES:]
-        needed = sum(name in required for name in free)
-        tail = [f"({separator} {items[name]}){'?' * (name not in required)}" for name in rest]
-        tail += [f"({separator} {other})*"] if other else []
-        if not free:
+        unordered, rest = ranked[:_MAX_UNORDERED_KEYS], ranked[_MAX_UNORDERED_KEYS:]
+        needed = sum(name in required for name in unordered)
+        tail = [f"({separator} {items[name]}){'' if name in required else '?'}" for name in rest]
+        if other:
+            tail.append(f"({separator} {other})*")
+        if not unordered:
             return self.rule(f"({other} {tail[0]})?" if other else '""')
         more, ending = f"m{len(self._lines)}", self.rule(" ".join(tail) or '""')
         self._lines.append(
             f"{more}::_: {ending}{f' %if is_ones([0:{needed}])' if needed else ''}"
             + "".join(
                 f"\n | {separator} {items[name]} {more}::set_bit({bit}) %if bit_clear({bit})"
-                for bit, name in enumerate(free)
+                for bit, name in enumerate(unordered)
             )
         )
-        firsts = [f"{items[name]} {more}::{1 << bit:#x}" for bit, name in enumerate(free)]
+        firsts = [f"{items[name]} {more}::{1 << bit:#x}" for bit, name in enumerate(unordered)]
         if not needed:
             firsts += ['""', *([f"{other} {more}::0x0"] if other else [])]
         return self.rule(" | ".join(firsts))
@@ -95,7 +114,11 @@ class LarkBuilder:
         other_key: str,
         separator: str,
     ) -> str:
-        """`member` joins a key's terminal to a value. `other_key` matches any key."""
+        """Matches the members of an object, in a call format's own syntax.
+
+        `key` spells a name, `member` joins a key's terminal to the rule for its value, and
+        `other_key` matches any key.
+        """
         items = {
             name: member(literal(key(name)), part) for name, part in parameters.properties.items()
         }
@@ -124,7 +147,7 @@ class LarkBuilder:
             return self.json_object(Parameters(schema, root))
         if _is_list(schema):
             return self.array(self.json_value(schema["items"], root), ", ", schema)
-        if numbers := _numbers(schema):
+        if numbers := _number_branches(schema):
             return self.rule(
                 " | ".join(
                     self.terminal(number) if number else self.json_value(branch, root)
@@ -142,7 +165,7 @@ class LarkBuilder:
 
 
 def array_body(item: str, another: str, schema: Schema) -> str:
-    """GBNF writes it the same way. `another` is a separator and an item."""
+    """An array's rule, valid in Lark and GBNF. `another` matches a separator and an item."""
     least = min(int(schema.get("minItems", 0)), MAX_UNROLLED_ITEMS)
     most = int(schema.get("maxItems", MAX_UNROLLED_ITEMS + 1))
     upper = "" if most > MAX_UNROLLED_ITEMS else most - 1
@@ -150,33 +173,37 @@ def array_body(item: str, another: str, schema: Schema) -> str:
     return f'"[" ({item} {more}){"" if least else "?"} "]"' if most else '"[" "]"'
 
 
-def _first(terminals: list[str], fallback: str) -> str:
+def _first_that_compiles(terminals: list[str], fallback: str) -> str:
     cheap = (body for body in terminals if compiles(f"start: T\nT: {body}", _TERMINAL_FUEL))
     return next(cheap, fallback)
 
 
 def _is_record(schema: Any) -> bool:
     schema = as_dict(schema)
-    plain = schema.keys() - _NOTES <= {"properties", "required", "additionalProperties"}
+    plain = schema.keys() - _ANNOTATIONS <= {"properties", "required", "additionalProperties"}
     return plain and schema.get("type") == "object" and bool(schema.get("properties"))
 
 
 def _is_list(schema: Schema) -> bool:
-    """Whether it is an array of values that are built here, and not left to llguidance."""
-    plain = schema.keys() - _NOTES <= {"items", "minItems", "maxItems"}
+    """Whether this is an array whose items need our rules instead of llguidance's `%json`."""
+    plain = schema.keys() - _ANNOTATIONS <= {"items", "minItems", "maxItems"}
     items = as_dict(schema.get("items"))
     if not (plain and schema.get("type") == "array"):
         return False
-    return _has_numbers(items) or (_is_record(items) and schema.keys() - _NOTES == {"items"})
+    return _has_bounded_numbers(items) or (
+        _is_record(items) and schema.keys() - _ANNOTATIONS == {"items"}
+    )
 
 
-def _has_numbers(schema: Schema) -> bool:
+def _has_bounded_numbers(schema: Schema) -> bool:
     parts = schema["properties"].values() if _is_record(schema) else [schema.get("items")]
-    return bool(_numbers(schema)) or any(_has_numbers(p) for p in parts if isinstance(p, dict))
+    return bool(_number_branches(schema)) or any(
+        _has_bounded_numbers(p) for p in parts if isinstance(p, dict)
+    )
 
 
-def _numbers(schema: Schema) -> list[tuple[Schema, str | None]]:
-    """The branches and their terminals, if it is a bounded number or a union of one with words."""
+def _number_branches(schema: Schema) -> list[tuple[Schema, str | None]]:
+    """Each branch with its terminal, for a bounded number or a union of one with scalars."""
     found = [(branch, bounded_number(branch)) for branch in branches(schema, {})]
     plain = all(number or b.get("type") in ("null", "boolean", "string") for b, number in found)
     return found if plain and any(number for _, number in found) else []

@@ -1,4 +1,4 @@
-"""An object's schema, seen as a list of named values."""
+"""Reads JSON Schemas: references, unions and an object's properties."""
 
 from typing import Any
 from urllib.parse import unquote
@@ -55,43 +55,48 @@ def constants(branch: Schema) -> list[Any]:
 
 
 class Parameters:
-    """Combinators are flattened, to their loosest reading. jsonschema checks the rest later."""
+    """An object schema's properties and required keys, flattened for building a grammar.
+
+    Combinators such as `anyOf` get their loosest reading, and jsonschema checks the call later.
+    """
 
     def __init__(self, schema: Schema, root: Schema | None = None) -> None:
         self.root = root or schema
         self.properties: dict[str, Any] = {}
         self.required: list[str] = []
         self._declared = False
-        top = self._merge(schema, certain=True, depth=0)
+        top = self._merge(schema, always_applies=True, depth=0)
         others = top.get("additionalProperties", not self._declared)
         patterned = bool(top.get("patternProperties"))
         self.others: Schema | None = (
             {} if patterned else None if others is False else as_dict(others)
         )
-        """The schema of undeclared names, if the model may make any up."""
+        """The schema for undeclared keys, or None if they are not allowed."""
         for name in self.required:
             self.properties.setdefault(name, self.others or {})
 
     @classmethod
     def of_value(cls, schema: Schema, root: Schema) -> "Parameters":
-        """Unlike a tool's, a value's empty list of properties leaves the names open."""
+        """For a nested object. Empty `properties` allow any key there, but none in a tool."""
         return cls({key: part for key, part in schema.items() if key != "properties" or part}, root)
 
-    def _merge(self, schema: Any, *, certain: bool, depth: int) -> Schema:
+    def _merge(self, schema: Any, *, always_applies: bool, depth: int) -> Schema:
         found = resolve(schema, self.root)
         self._declared |= "properties" in found
         for name, part in found.get("properties", {}).items():
             known = self.properties.get(name, part)
             if part is not False:
                 self.properties[name] = (
-                    known if certain or known == part else {"anyOf": [known, part]}
+                    known if always_applies or known == part else {"anyOf": [known, part]}
                 )
-        if certain:
+        if always_applies:
             self.required += [
                 name for name in found.get("required", ()) if name not in self.required
             ]
         for keyword in ("allOf", "anyOf", "oneOf", "then", "else") if depth < _MAX_DEPTH else ():
             parts = found.get(keyword, [])
             for part in parts if isinstance(parts, list) else [parts]:
-                self._merge(part, certain=certain and keyword == "allOf", depth=depth + 1)
+                self._merge(
+                    part, always_applies=always_applies and keyword == "allOf", depth=depth + 1
+                )
         return found

@@ -10,7 +10,7 @@ from agent_runtime.messages import Schema
 
 ANYTHING = "/(?s:.*)/"
 _MAX_COUNTED = 256  # Counting further makes a terminal slow to compile.
-# As JSON Schema defines them. Their Unicode forms cost many times more to compile.
+# JSON Schema defines these classes as ASCII, which also compiles many times faster.
 _ASCII = {r"\w": "[0-9A-Za-z_]", r"\d": "[0-9]"}
 _DECIMALS = 20
 _UNIT = 10**_DECIMALS
@@ -26,17 +26,17 @@ def regex(pattern: str) -> str:
 
 
 def raw_string(schema: Schema) -> list[str]:
-    """The forms of a string with no quotes or escapes, strictest first."""
+    """Terminals for a string written without quotes or escapes, strictest first."""
     least = min(int(schema.get("minLength", 0)), _MAX_COUNTED)
     most = schema.get("maxLength", math.inf)
     counts = f"{least},{int(most) if most <= _MAX_COUNTED else ''}"
-    sized = [f"/(?s:.{{{counts}}})/"] * (counts != "0,")
+    sized = [] if counts == "0," else [f"/(?s:.{{{counts}}})/"]
     matching = _anchored(schema.get("pattern", ""))
     return [" & ".join([*sized, matching]), *sized] if matching else sized
 
 
 def _anchored(pattern: str) -> str | None:
-    """Strings that start with a match. Tracking one that may start anywhere can be too costly."""
+    """A terminal for a pattern that starts with `^`, or None: others can be too costly."""
     pattern = re.sub(r"\\.", lambda escape: _ASCII.get(escape[0], escape[0]), pattern)
     outer = re.sub(r"\\.|\[(\\.|[^]\\])*]", "_", pattern)
     while (flatter := re.sub(r"\([^()]*\)", "_", outer)) != outer:
@@ -47,7 +47,7 @@ def _anchored(pattern: str) -> str | None:
 
 
 def bounded_number(schema: Schema) -> str | None:
-    """A `number` between two bounds. llguidance's own would let its decimals run on for ever."""
+    """A terminal for a `number` with both bounds. llguidance's own allows endless decimals."""
     if schema.get("type") != "number" or schema.keys() & {"enum", "const", "multipleOf"}:
         return None
     lows = _bounds(schema.get("minimum"), schema.get("exclusiveMinimum"), math.inf)
@@ -65,12 +65,14 @@ def _bounds(inclusive: Any, exclusive: Any, inwards: float) -> list[Fraction]:
 
 
 def _below(units: int) -> str:
-    """Numbers that are less than `units`."""
+    """A terminal for the numbers below `units`, which counts in the last decimal place."""
     if units <= 0:
         return f'"-" (/[0-9.]+/ & ~({_below(1 - units)}))'
     whole, part = divmod(units, _UNIT)
     digits, size = f"{whole}.{part:0{_DECIMALS}}".rstrip("0").rstrip("."), len(str(whole))
-    options = ["-[0-9.]*", *[rf"[0-9]{{1,{size - 1}}}(\.[0-9]*)?"] * (size > 1)]
+    options = ["-[0-9.]*"]
+    if size > 1:
+        options.append(rf"[0-9]{{1,{size - 1}}}(\.[0-9]*)?")
     for at, digit in enumerate(digits):
         same = re.escape(digits[:at])
         if at >= size:

@@ -1,4 +1,4 @@
-"""Finds a model's files."""
+"""Finds a model's files, in a folder or on the Hugging Face hub."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ _FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
 
 def find_model(name: str, *, weights: bool = True) -> Path:
-    """The folder `name`, or the hub's model of that id. One that is cached needs no network."""
+    """The folder `name`, or that of the hub's model `name`, downloaded unless it is cached."""
     from huggingface_hub import snapshot_download
 
     folder = Path(name).expanduser()
@@ -27,7 +27,7 @@ def find_model(name: str, *, weights: bool = True) -> Path:
             folder = cached
         else:
             log.info("Downloading %s", name)
-            files = _FILES + ["model*.safetensors"] * weights
+            files = [*_FILES, "model*.safetensors"] if weights else _FILES
             try:
                 folder = Path(str(snapshot_download(name, allow_patterns=files)))
             except Exception as error:
@@ -36,7 +36,7 @@ def find_model(name: str, *, weights: bool = True) -> Path:
                     f"Cannot download the model {name} ({cause}). Check the name and the network, "
                     "run `hf auth login` if it is gated, or give the path of a model folder."
                 ) from None
-    if missing := _missing(folder, weights):
+    if missing := _missing_file(folder, weights):
         raise ModelError(
             f"{name} has no {missing}. Give a folder or a Hugging Face id of a model in the "
             "transformers format, with safetensors weights."
@@ -45,18 +45,18 @@ def find_model(name: str, *, weights: bool = True) -> Path:
 
 
 def cached_model(name: str, *, weights: bool = True) -> Path | None:
-    """The folder of a hub's model, if all of it has been downloaded."""
+    """The folder of a hub model, or None unless it is fully downloaded."""
     from huggingface_hub import try_to_load_from_cache
 
     with suppress(ValueError):  # A malformed id.
         config = try_to_load_from_cache(name, "config.json")
-        if isinstance(config, str) and not _missing(Path(config).parent, weights):
+        if isinstance(config, str) and not _missing_file(Path(config).parent, weights):
             return Path(config).parent
     return None
 
 
 def find_draft_model(name: str, *, download: bool) -> Path | None:
-    """A smaller model that is known to speed `name` up on a CPU, if it can be had."""
+    """The folder of the draft model that the profile of `name` gives, if it is available."""
     if not (draft := profile_for(name).draft_model):
         return None
     with suppress(ModelError):
@@ -66,12 +66,12 @@ def find_draft_model(name: str, *, download: bool) -> Path | None:
     return None
 
 
-def _missing(folder: Path, weights: bool) -> str | None:
+def _missing_file(folder: Path, weights: bool) -> str | None:
     """A file that the model needs and lacks, as after an interrupted download."""
     shards = ["model.safetensors"]
     with suppress(OSError, ValueError, KeyError):
         index = json.loads((folder / "model.safetensors.index.json").read_bytes())
         shards = sorted(set(index["weight_map"].values()))
     tokenizer = "tokenizer.model" if (folder / "tokenizer.model").exists() else "tokenizer.json"
-    needed = ["config.json", "tokenizer_config.json", tokenizer, *shards * weights]
+    needed = ["config.json", "tokenizer_config.json", tokenizer, *(shards if weights else [])]
     return next((file for file in needed if not (folder / file).is_file()), None)

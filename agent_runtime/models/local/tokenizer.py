@@ -14,12 +14,19 @@ from agent_runtime.messages import encodable
 from agent_runtime.models.formats.base import Chat
 from agent_runtime.models.formats.strings import each_string
 
-# A Unicode noncharacter. Inside a control token's spelling it makes the tokenizer read plain text.
+# A Unicode noncharacter. Put inside a control token's spelling, it makes that plain text.
 _BREAK = "\ufdd0"
 PLACEHOLDER = "\ufdd1"
+"""Another noncharacter, rendered in place of a text to find where a template puts it."""
 
 
 class ChatTokenizer:
+    """Renders and tokenizes chats, so that only the template can write a control token.
+
+    `controls` maps control tokens to their ids, `id` is a hash of the vocabulary, and
+    `ll_tokenizer` is the same vocabulary for llguidance.
+    """
+
     def __init__(self, folder: Path) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
@@ -45,10 +52,10 @@ class ChatTokenizer:
         self.id = hashlib.sha256(model.encode()).hexdigest()[:16]
         head = json.dumps(self._spec_for_llguidance(json.loads(head + "}")))
         spec = head[:-1] + ',"model":{' + model
-        # Control tokens are found first, and only then is the break taken out of the rest.
+        # The normalizer runs after control tokens are matched, so it can safely remove the break.
         steps = [normalizers.Replace(_BREAK, ""), self._backend.normalizer]
         self._backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
-        self._spelled = re.compile(
+        self._control_pattern = re.compile(
             f"(?={'|'.join(map(re.escape, self.controls)) or '(?!)'})(.)", re.DOTALL
         )
 
@@ -57,12 +64,11 @@ class ChatTokenizer:
         self.ll_tokenizer = LLTokenizer(spec, n_vocab=size, eos_token=self._end_tokens(folder))
 
     def quote(self, value: Any) -> Any:
-        """`value`, with its strings made unable to spell a control token."""
-        return each_string(value, lambda text: self._spelled.sub(rf"\1{_BREAK}", text))
+        """Escape the strings in a JSON value, so that none is tokenized as a control token."""
+        return each_string(value, lambda text: self._control_pattern.sub(rf"\1{_BREAK}", text))
 
     def encode(self, text: str) -> list[int]:
-        sound = encodable(text)
-        tokens: list[int] = self._backend.encode(sound, add_special_tokens=False).ids
+        tokens: list[int] = self._backend.encode(encodable(text), add_special_tokens=False).ids
         return tokens
 
     def render(self, chat: Chat, tools: Chat | None = None, *, think: bool = False) -> str:
@@ -78,14 +84,15 @@ class ChatTokenizer:
         return text.replace(ascii(_BREAK)[1:-1], _BREAK)  # Some templates write tools by `repr`.
 
     def render_after_reply(self, chat: Chat, *, think: bool = False) -> str:
-        """The same, from where an earlier reply's own text ends."""
+        """Like `render`, but for `chat` as it follows the last word of an earlier reply."""
         earlier = [{"role": "user", "content": "."}, {"role": "assistant", "content": PLACEHOLDER}]
         return self.render([*earlier, *chat], think=think).partition(PLACEHOLDER)[2]
 
     def _spec_for_llguidance(self, spec: dict[str, Any]) -> dict[str, Any]:
-        """Makes forced text that spells a control token plain text. Or else the grammar fails.
+        """Make llguidance tokenize forced text that spells a control token as plain text.
 
-        A token is now looked for as the normalizer leaves it: with a break as its first character.
+        Otherwise the grammar would reject its own forced tokens. The normalizer changes the first
+        character of each control token's pattern to a break, so that no text matches it.
         """
         for token in spec["added_tokens"]:
             token["normalized"] |= token["special"]
@@ -96,6 +103,7 @@ class ChatTokenizer:
         return spec | {"normalizer": {"type": "Sequence", "normalizers": steps}}
 
     def _end_tokens(self, folder: Path) -> list[int]:
+        """The tokens that can end a turn."""
         after = self.encode(self.render_after_reply([{"role": "user", "content": "."}]).lstrip())
         closing = [token for token in after[:1] if token in self.controls.values()]
         # Llama and Gemma end a turn of calls with a token of its own, which only this file names.
