@@ -161,7 +161,7 @@ class LLMEngine:
                         self._thread = None
                         return
                 self._admit_all(states)
-                if ready := [j for j in self._running if not j.blocked and not j.cancelled]:
+                if ready := [s for s in self._running if not s.blocked and not s.cancelled]:
                     with self._failing_on_error(*ready):
                         self._step(ready)
             if not ready:
@@ -178,18 +178,18 @@ class LLMEngine:
                     full = True
 
     def _admit(self, state: RequestState, behind: bool) -> bool:
-        """Move a job toward running. False if it lacks room, so that later ones wait behind it."""
+        """Move a request toward running. False if it lacks room, so that later ones wait."""
         cache, prompt, scope = self.runner.cache, state.request.prompt, state.request.scope
         if state not in self._fetching:
             peers = [
-                j
-                for j in self._running + self._fetching
-                if j.request.interactive >= state.request.interactive
+                other
+                for other in self._running + self._fetching
+                if other.request.interactive >= state.request.interactive
             ]
             if behind or len(peers) >= MAX_RUNNING:
                 return False
             match = cache.match(prompt, scope)
-            # Batch work never keeps an interactive request out, for want of a place or of memory.
+            # Batch work never keeps an interactive request out, by taking its slot or its memory.
             if peers and not cache.has_room(match, [(p.sequence, p.request.prompt) for p in peers]):
                 return False
             if any(
@@ -213,11 +213,9 @@ class LLMEngine:
 
     def _step(self, states: list[RequestState]) -> None:
         planned = {}
-        for scheduled in schedule(states, self.runner, self.options):
-            with self._failing_on_error(scheduled.state):
-                planned[scheduled.state] = scheduled.state.plan(
-                    scheduled.tokens, scheduled.draft_budget
-                )
+        for item in schedule(states, self.runner, self.options):
+            with self._failing_on_error(item.state):
+                planned[item.state] = item.state.plan(item.tokens, item.draft_budget)
         if planned:
             logits = self.runner.run(list(planned.values()))
             parts = logits.split([len(segment.logit_indices) for segment in planned.values()])

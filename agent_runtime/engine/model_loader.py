@@ -74,10 +74,10 @@ def load_checkpoint(
             else:
                 if loaded.divergence <= kernel.tolerance:
                     return loaded
-                fault = f"differs from the stock model by {loaded.divergence:.2f} nats a token"
+                fault = f"differs from transformers by {loaded.divergence:.2f} nats a token"
                 del loaded
         log.warning("The %s kernel %s, and is not used.", kernel.name, fault)
-    raise ModelError(f"No kernel reproduces the stock model in {folder}. Use another model.")
+    raise ModelError(f"No kernel reproduces transformers in {folder}. Use another model.")
 
 
 class _Checkpoint:

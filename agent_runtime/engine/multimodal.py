@@ -12,7 +12,7 @@ from agent_runtime.engine.kv_cache.pages import MultimodalInputs
 from agent_runtime.engine.models.qwen3_5_vision import VisionEncoder
 from agent_runtime.engine.request import EngineRequest, ImageInput
 
-THREAD = "agent-runtime-tower"
+THREAD = "agent-runtime-vision"
 
 
 class MultimodalState:

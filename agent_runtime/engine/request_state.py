@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from typing import Literal
 
 from torch import Tensor
@@ -49,9 +48,8 @@ class RequestState:
     @property
     def blocked(self) -> bool:
         """Whether its next token belongs to an image that is still being encoded."""
-        return self.multimodal is not None and not self.multimodal.num_ready(
-            self.sequence.length, 1
-        )
+        images = self.multimodal
+        return images is not None and not images.num_ready(self.sequence.length, 1)
 
     def start(self) -> None:
         self.cached = self.sequence.length
@@ -67,33 +65,31 @@ class RequestState:
         if self.proposer:
             self.proposer.close()
 
-    def plan(self, count: int, draft_budget: DraftBudget) -> Segment:
+    def plan(self, count: int, budget: DraftBudget) -> Segment:
         """Take up to `count` uncomputed tokens. If that is all of them, add a draft."""
         if self.multimodal is None:
-            return self._plan(count, draft_budget)
+            return self._plan(count, budget)
         start = self.sequence.length
-        segment = self._plan(self.multimodal.num_ready(start, count), draft_budget)
+        segment = self._plan(self.multimodal.num_ready(start, count), budget)
         return replace(segment, images=self.multimodal.inputs(start, len(segment.tokens)))
 
-    def _plan(self, count: int, draft_budget: DraftBudget) -> Segment:
+    def _plan(self, count: int, budget: DraftBudget) -> Segment:
         prompt, start = self.request.prompt, self.sequence.length
-        tokens = (prompt[start : start + count] + self.output[max(0, start - len(prompt)) :])[
-            :count
-        ]
+        tokens = prompt[start : start + count] + self.output[max(0, start - len(prompt)) :]
+        del tokens[count:]
         self._draft = []
         if len(tokens) < self.num_uncomputed or self.request.pin_seconds is not None:
             return Segment(self.sequence, tokens, [])
         if self.proposer:
-            room = min(draft_budget.tokens, self.request.max_tokens - len(self.output) - 1)
+            room = min(budget.tokens, self.request.max_tokens - len(self.output) - 1)
             self._draft = self.proposer.propose(
-                self.output, self.grammar, replace(draft_budget, tokens=room)
+                self.output, self.grammar, replace(budget, tokens=room)
             )
-        logit_indices = list(
-            accumulate((len(s.tokens) for s in self._draft), initial=len(tokens) - 1)
-        )
-        return Segment(
-            self.sequence, tokens + [t for s in self._draft for t in s.tokens], logit_indices
-        )
+        logit_indices = [len(tokens) - 1]
+        for step in self._draft:
+            tokens += step.tokens
+            logit_indices.append(len(tokens) - 1)
+        return Segment(self.sequence, tokens, logit_indices)
 
     def accept(self, segment: Segment, logits: Tensor) -> None:
         """Sample at each position in turn, for as long as the draft agrees, and commit those."""
@@ -101,14 +97,13 @@ class RequestState:
         was_prefilling, kept = self.prefilling, len(segment.tokens)
         chosen: list[int] = []
         ended = False
-        for position, row, step in zip(
-            segment.logit_indices, logits, [*self._draft, None], strict=False
-        ):
+        steps = [*self._draft, None]
+        for position, scores, step in zip(segment.logit_indices, logits, steps, strict=False):
             kept = position + 1
             if self.request.bias:
                 for token, bias in self.request.bias(self.output + chosen).items():
-                    row[token] += bias
-            token = self.sampler.choose(row, self.grammar)
+                    scores[token] += bias
+            token = self.sampler.choose(scores, self.grammar)
             if step and self.proposer:
                 self.proposer.record(step, token == step.guess.token)
             if ended := token in self.end_tokens:

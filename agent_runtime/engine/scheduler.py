@@ -39,11 +39,8 @@ def schedule(
 
     def rank(state: RequestState) -> tuple[bool, bool, float]:
         # Order by arrival plus prefill time: short prompts go first, but none starves.
-        return (
-            not state.request.interactive,
-            state.prefilling,
-            state.arrived + prefill_seconds(state),
-        )
+        due = state.arrived + prefill_seconds(state)
+        return not state.request.interactive, state.prefilling, due
 
     states = sorted(states, key=rank)
     streaming = any(state.request.interactive and not state.prefilling for state in states)

@@ -8,8 +8,8 @@ from agent_runtime.engine.kv_cache.pages import Page, Segment, Sequence
 from agent_runtime.engine.layers import attention
 from agent_runtime.engine.layers.dense import gated_mlp
 from agent_runtime.engine.model_loader import load_checkpoint
-from agent_runtime.engine.models.llama import Llama
-from agent_runtime.engine.models.qwen3 import Qwen3
+from agent_runtime.engine.models.llama import LlamaArchitecture
+from agent_runtime.engine.models.qwen3 import Qwen3Architecture
 from agent_runtime.engine.models.registry import ARCHITECTURES
 from agent_runtime.engine.models.transformer import Transformer
 from agent_runtime.engine.request import CacheScope
@@ -100,11 +100,13 @@ def test_recorded_passes_pad_their_rows_and_reuse_their_buffers(stock):
     assert len(replays) == 3 * 2 * stock.config.num_hidden_layers
 
 
-class Qwen3Moe(Qwen3):
+class Qwen3Moe(Qwen3Architecture):
     """All that a mixture of experts needs, to show that an architecture takes one file."""
 
     def attention_config(self, layer):
-        return replace(Llama.attention_config(self, layer), qk_norm_eps=self.config.rms_norm_eps)
+        return replace(
+            LlamaArchitecture.attention_config(self, layer), qk_norm_eps=self.config.rms_norm_eps
+        )
 
     def convert_mlp(self, state, layer):
         yield f"{layer}.router", state["mlp.gate.weight"].float()

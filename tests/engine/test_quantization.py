@@ -67,7 +67,7 @@ def test_an_inaccurate_kernel_gives_way_to_the_next(folder, monkeypatch, caplog,
         quantization.Int8, "encode", lambda k, w: encode(k, -w if k.name == "int8" else w)
     )
     assert kernel_for(folder) == "int8-narrow"
-    assert "int8 kernel differs from the stock model" in caplog.text
+    assert "int8 kernel differs from transformers" in caplog.text
     assert len(list((home / "weights").iterdir())) == 1
 
 

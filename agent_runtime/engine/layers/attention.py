@@ -43,15 +43,15 @@ class Span:
 
 def split_into_spans(segments: list[Segment], heads: int) -> list[Span]:
     """Cut segments at page ends, and wherever the scores would take too much memory."""
-    found, row = [], 0
+    found, start = [], 0
     for segment in segments:
         sequence = segment.sequence
         position, end = sequence.length, sequence.length + len(segment.tokens)
         most = max(1, _MAX_SCORES // (heads * end))
         while position < end:
             count = min(end - position, sequence.page_size - position % sequence.page_size, most)
-            found.append(Span(sequence, slice(row, row + count), position))
-            row, position = row + count, position + count
+            found.append(Span(sequence, slice(start, start + count), position))
+            start, position = start + count, position + count
     return found
 
 

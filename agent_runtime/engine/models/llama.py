@@ -19,7 +19,7 @@ NamedTensors = Iterator[tuple[str, Tensor]]
 
 
 @dataclass(frozen=True)
-class Llama:
+class LlamaArchitecture:
     """Builds a pre-norm decoder's layers: grouped-query attention with RoPE, and a SwiGLU MLP.
 
     The `convert` methods rename and fuse transformers' weights, once, before quantisation.

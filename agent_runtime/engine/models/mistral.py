@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from agent_runtime.engine.layers.attention import AttentionConfig
-from agent_runtime.engine.models.llama import Llama
+from agent_runtime.engine.models.llama import LlamaArchitecture
 
 
-class Mistral(Llama):
+class MistralArchitecture(LlamaArchitecture):
     """Llama, with the same sliding window on every layer if the configuration sets one."""
 
     def attention_config(self, layer: int) -> AttentionConfig:

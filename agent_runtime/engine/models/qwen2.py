@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from agent_runtime.engine.layers.attention import AttentionConfig
-from agent_runtime.engine.models.llama import Llama
+from agent_runtime.engine.models.llama import LlamaArchitecture
 
 
-class Qwen2(Llama):
+class Qwen2Architecture(LlamaArchitecture):
     """Llama, with a sliding window on the layers that `layer_types` names."""
 
     def attention_config(self, layer: int) -> AttentionConfig:

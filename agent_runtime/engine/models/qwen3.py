@@ -6,10 +6,10 @@ import torch
 
 from agent_runtime.engine.layers.attention import AttentionConfig
 from agent_runtime.engine.models.llama import NamedTensors, StateDict
-from agent_runtime.engine.models.qwen2 import Qwen2
+from agent_runtime.engine.models.qwen2 import Qwen2Architecture
 
 
-class Qwen3(Qwen2):
+class Qwen3Architecture(Qwen2Architecture):
     """Qwen2, with an RMS norm on each head's queries and keys."""
 
     def attention_config(self, layer: int) -> AttentionConfig:

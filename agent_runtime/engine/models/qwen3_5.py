@@ -10,10 +10,10 @@ from agent_runtime.engine.layers.gated_delta_net import GatedDeltaNet
 from agent_runtime.engine.layers.rotary import RotaryEmbedding
 from agent_runtime.engine.layers.weights import Weights
 from agent_runtime.engine.models.llama import NamedTensors, StateDict, fuse
-from agent_runtime.engine.models.qwen3 import Qwen3
+from agent_runtime.engine.models.qwen3 import Qwen3Architecture
 
 
-class Qwen35(Qwen3):
+class Qwen35Architecture(Qwen3Architecture):
     """Qwen3, with gated delta nets in place of most attention layers.
 
     The remaining attention layers gate their output. RoPE covers only part of a head, and has

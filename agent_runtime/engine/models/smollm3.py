@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from agent_runtime.engine.layers.attention import AttentionConfig
-from agent_runtime.engine.models.qwen2 import Qwen2
+from agent_runtime.engine.models.qwen2 import Qwen2Architecture
 
 
-class SmolLM3(Qwen2):
+class SmolLM3Architecture(Qwen2Architecture):
     """Qwen2, with no positional encoding (NoPE) on some layers."""
 
     def attention_config(self, layer: int) -> AttentionConfig:

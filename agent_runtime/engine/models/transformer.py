@@ -10,7 +10,7 @@ from agent_runtime.engine.layers.attention import Attention, TokenMixer, split_i
 from agent_runtime.engine.layers.cuda_graphs import Recorder, replayed
 from agent_runtime.engine.layers.dense import rms_norm
 from agent_runtime.engine.layers.weights import Weights
-from agent_runtime.engine.models.llama import Llama
+from agent_runtime.engine.models.llama import LlamaArchitecture
 
 
 class _DecoderLayer:
@@ -18,7 +18,7 @@ class _DecoderLayer:
 
     def __init__(
         self,
-        architecture: Llama,
+        architecture: LlamaArchitecture,
         weights: Weights,
         index: int,
         mixer: TokenMixer,
@@ -45,7 +45,7 @@ class Transformer:
     """Runs an architecture's layers on the tokens of many sequences, packed with no padding."""
 
     def __init__(
-        self, architecture: Llama, weights: Weights, record: Recorder | None = None
+        self, architecture: LlamaArchitecture, weights: Weights, record: Recorder | None = None
     ) -> None:
         config = architecture.config
         self.quant_method, self.device = weights.quant_method, weights.device
