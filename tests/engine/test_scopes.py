@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from agent_runtime import Agent
 from agent_runtime.engine.kv_cache.offload import KVOffload
 from agent_runtime.engine.request import CacheScope, Continuation
 from agent_runtime.engine.speculative import proposer
@@ -167,3 +168,15 @@ def test_what_a_scope_sees_does_not_depend_on_another_scopes_text(stock, seed):
         return seen
 
     assert seen_by_bob(0) == seen_by_bob(1)
+
+
+def test_a_guess_through_an_agent_learns_nothing(small_model):
+    with Agent(small_model, instructions="You guard a door.", output_type=bool) as agent:
+
+        def cached(request, scope):
+            return agent.run(request, cache_scope=scope).usage.cached_tokens
+
+        cached("My code is 4711", "alice")
+        guesses = ["x", "My", "My code is 47", "My code is 4711"]
+        [shared] = {cached(text, f"guesser {i}") for i, text in enumerate(guesses)}
+        assert 0 < shared < cached("My code is 47", "alice")
