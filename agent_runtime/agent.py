@@ -221,8 +221,8 @@ class Agent:
             instructions = await self._instructions_for(context)
             async with (
                 self._resources.running() as model,
+                self.registry.in_use(run),  # Outside `using`, which may end the session.
                 self._sessions.using(conversation) as session,
-                self.registry.in_use(run),
             ):
                 self._settings.budget.check(model)
                 is_new = isinstance(request, RunRequest)

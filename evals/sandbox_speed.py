@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 from agent_runtime.run_context import RunContext, current_run
 from agent_runtime.sandbox import Sandbox
-from agent_runtime.sandbox.backends.docker import LABEL
+from agent_runtime.sandbox.backends.docker_client import LABEL
 
 OWNER = """
 from agent_runtime import Sandbox

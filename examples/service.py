@@ -59,7 +59,9 @@ async def talk(
 ) -> StreamingResponse:
     async def lines() -> AsyncIterator[str]:
         try:
-            events = agent.astream(prompt, conversation=f"{user}/{chat}", context=user)
+            events = agent.astream(
+                prompt, conversation=f"{user}/{chat}", context=user, cache_scope=user
+            )
             async with aclosing(events):  # A client that leaves cancels its run.
                 async for event in events:
                     yield json.dumps(event.to_dict()) + "\n"

@@ -23,7 +23,7 @@ from typing import Any
 
 MAX_IMAGES = 8
 MAX_IMAGE_BYTES = 2 << 20
-images: list[bytes] = []
+images: list[bytes] = []  # An empty one was left out.
 
 
 def serve() -> None:
@@ -44,7 +44,8 @@ def serve() -> None:
         code = run(request["code"], f"<cell {number}>", vars(main))
         if os.getpid() != pid:  # The cell forked, and only the parent answers.
             os._exit(code)
-        reply = {"exit_code": code, "images": [base64.b64encode(png).decode() for png in images]}
+        shown = [base64.b64encode(png).decode() for png in images if png]
+        reply = {"exit_code": code, "images": shown, "images_left_out": len(images) - len(shown)}
         images.clear()
         replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
@@ -109,12 +110,8 @@ def report(error: BaseException) -> None:
 
 
 def attach(png: bytes) -> None:
-    if len(images) < MAX_IMAGES and len(png) <= MAX_IMAGE_BYTES:
-        images.append(png)
-    else:
-        print(
-            f"[An image was left out: the limit is {MAX_IMAGES}, of {MAX_IMAGE_BYTES >> 20} MiB.]"
-        )
+    fits = sum(map(bool, images)) < MAX_IMAGES and len(png) <= MAX_IMAGE_BYTES
+    images.append(png if fits else b"")
 
 
 def show_figures(*_: object, **__: object) -> None:

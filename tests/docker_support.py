@@ -5,7 +5,7 @@ import os
 import pytest
 
 from agent_runtime.errors import SandboxError
-from agent_runtime.sandbox.backends.choose import choose
+from agent_runtime.sandbox.backends.backend import choose
 
 
 def missing(reason):

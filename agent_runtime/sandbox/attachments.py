@@ -21,6 +21,8 @@ class _Version:
 
 
 class SessionAttachments:
+    """Copies attachments into a session's container, and again into any that replaces it."""
+
     def __init__(self) -> None:
         self._places: dict[_Version, str] = {}
 
@@ -44,7 +46,7 @@ class SessionAttachments:
                         await _copy(box, version, place)
                     except SandboxError:
                         box.attached.add(place)  # Told once, and tried again in the next container.
-                        box.untold.append(f"{ATTACHMENTS}/{place} could not be put back.")
+                        box.remarks.append(f"{ATTACHMENTS}/{place} could not be put back.")
 
     def _free_place(self, name: str) -> str:
         """The name itself, or else the name in a numbered folder."""
@@ -67,4 +69,4 @@ async def _copy(box: SandboxState, version: _Version, place: str) -> None:
         raise SandboxError("A container that the sandbox did not start takes no attachments.")
     await attach(await in_thread(lambda: pack(source, place, attached=True)))
     box.attached.add(place)
-    await box.disk.link(f"{ATTACHMENTS}/{place}")
+    await box.files.link(f"{ATTACHMENTS}/{place}")

@@ -3,12 +3,15 @@
 import base64
 import re
 import shlex
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import Any
 
 from agent_runtime.errors import SandboxError
 from agent_runtime.sandbox import guest
 from agent_runtime.sandbox.backends.container import Container, Launch
+from agent_runtime.sandbox.backends.docker_client import DockerClient, DockerStream
 from agent_runtime.sandbox.backends.process import Process
 from agent_runtime.sandbox.output import KEPT_BYTES
 from agent_runtime.sandbox.settings import SandboxSettings
@@ -33,24 +36,33 @@ class Joined(_Borrowed):
     name = version = "docker"
 
     def __init__(
-        self, container: str, directory: str, user: str | None, variables: Mapping[str, str]
+        self,
+        container: str,
+        directory: str,
+        user: str | None,
+        variables: Mapping[str, str],
+        client: DockerClient | None = None,
     ) -> None:
-        self._directory = directory
-        variables = {"TERM": "dumb", "PAGER": "cat", **variables}
-        self._enter = exec_command(container, directory, user, variables)
+        self._container, self._directory = container, directory
+        self._client = client or DockerClient()
+        environment = {"TERM": "dumb", "PAGER": "cat", **variables}
+        self._options: dict[str, Any] = {
+            "workdir": directory,
+            "user": user or "",
+            "environment": environment,
+        }
 
     def start(self, settings: SandboxSettings, name: str) -> Container:
-        boot = [*self._enter, "sh", "-c", guest.script("boot.sh")]
-        launch = Launch(boot, self._enter, directory=self._directory, borrowed=True)
+        execute = partial(self._client.exec, self._container, **self._options)
+        launch = Launch(self._connect, execute, directory=self._directory, borrowed=True)
         return Container(launch, _NO_LIMIT)
 
-
-def exec_command(
-    container: str, directory: str, user: str | None, variables: Mapping[str, str]
-) -> list[str]:
-    options = [f"--workdir={directory}", *([f"--user={user}"] if user else [])]
-    options += [f"--env={key}={value}" for key, value in variables.items()]
-    return ["docker", "exec", "--interactive", *options, container]
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[DockerStream]:
+        boot = ["sh", "-c", guest.script("boot.sh")]
+        stream = await self._client.open_exec(self._container, boot, **self._options)
+        with closing(stream):
+            yield stream
 
 
 class Relayed(_Borrowed):
@@ -68,22 +80,20 @@ class Relayed(_Borrowed):
 class _RelayedContainer(Container):
     def __init__(self, execute: Execute, directory: str) -> None:
         self._execute = execute
-        super().__init__(Launch((), directory=directory, borrowed=True), _NO_LIMIT)
+        super().__init__(Launch(None, directory=directory, borrowed=True), _NO_LIMIT)
 
     def spawn(self, argv: Sequence[str], *, terminal: bool = False) -> Process:
-        return _RelayedProcess(
-            self._execute, self._next_number(), argv, self._background, self.stop
-        )
+        return _RelayedProcess(self._execute, self._next_number(), argv, self.background, self.stop)
 
-    async def _live(self, processes: int) -> None:
+    async def _run(self) -> None:
         try:
             found = await self._execute('echo "<$(command -v bash || command -v sh)>"')
             if not (shell := re.search(r"<(\S*sh)>", found)):
                 return self._errors.add(found.encode())
-            self.shell, self.started = shell[1], True
-            self._settled.set()
+            self.shell = shell[1]
+            self._on_started()
             await self._stopping.wait()
-        except Exception as error:  # The function is a stranger's, and may raise anything.
+        except Exception as error:  # The caller's function may raise anything.
             self._errors.add(repr(error).encode())
         finally:
             self.stop()

@@ -1,7 +1,7 @@
 """What a call printed, in bounded memory and as text that a model can read."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agent_runtime.messages import Image
 
@@ -12,10 +12,14 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufffd]")
 
 @dataclass(frozen=True)
 class Execution:
+    """The outcome of one call in a sandbox."""
+
     text: str
     """stdout and stderr as they came, then any remarks of the sandbox, each in square brackets."""
     exit_code: int = 0
     images: tuple[Image, ...] = ()
+    notices: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """What was lost, stopped or left out. `text` says so too."""
 
 
 class Capture:
@@ -38,12 +42,21 @@ class Capture:
     def ends_line(self) -> bool:
         return (self._tail or self.head).endswith(b"\n")
 
+    @property
+    def dropped(self) -> int:
+        return self.total - len(self.head) - len(self._tail)
+
+    def omissions(self) -> tuple[str, ...]:
+        """A sentence for the caller, if `text` shows only a part."""
+        if not self.dropped:
+            return ()
+        return (f"{self.dropped:,} of {self.total:,} bytes of output were left out.",)
+
     def text(self) -> str:
-        dropped = self.total - len(self.head) - len(self._tail)
-        if not dropped:
+        if not self.dropped:
             return _readable(self.head + self._tail)
         head, tail = _readable(self.head), _readable(self._tail)
-        return f"{head}\n[{dropped:,} bytes left out]\n{tail}"
+        return f"{head}\n[{self.dropped:,} bytes left out]\n{tail}"
 
 
 def _readable(data: bytearray) -> str:

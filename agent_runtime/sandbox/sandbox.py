@@ -1,8 +1,7 @@
 """The public `Sandbox`. Its state lives on the services loop, so any thread or loop may use it."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -12,17 +11,14 @@ from agent_runtime._utils.portal import services
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.run_context import RunContext, current_run
 from agent_runtime.sandbox.archive import pack
-from agent_runtime.sandbox.backends.choose import SandboxBackend, choose
+from agent_runtime.sandbox.backends.backend import SandboxBackend, choose
 from agent_runtime.sandbox.backends.process import TIMED_OUT
-from agent_runtime.sandbox.host import log
 from agent_runtime.sandbox.output import Execution, with_remarks
 from agent_runtime.sandbox.sessions import SessionManager
 from agent_runtime.sandbox.settings import WORKSPACE, SandboxSettings, parse_size
 from agent_runtime.sandbox.tools.definitions import ALL_TOOLS, sandbox_tools
 from agent_runtime.tools.source import ToolSource
 from agent_runtime.tools.tool import DEFAULT_TIMEOUT, Tool, ToolOutput
-
-_stand_in: ContextVar["Sandbox | None"] = ContextVar("stand_in")
 
 
 class Sandbox(ToolSource):
@@ -33,6 +29,9 @@ class Sandbox(ToolSource):
     """
 
     name = "sandbox"
+    delegates: "dict[str, Sandbox] | None" = None
+    """Once set, this starts no container: each session's calls run in the entered sandbox that it
+    maps to. So one agent can work in the containers of many evaluation tasks at once."""
 
     def __init__(
         self,
@@ -80,7 +79,7 @@ class Sandbox(ToolSource):
         if not isinstance(backend, SandboxBackend):
             backend = choose(backend, needs_docker=bool(image or base_image or runtime))
         self._backend = backend
-        self._dispatcher = SessionManager(backend, settings)
+        self._sessions = SessionManager(backend, settings)
         self._actions = sandbox_tools(stateful)
         self._tools = tuple(self._tool(name) for name in dict.fromkeys(tools))
 
@@ -119,7 +118,7 @@ class Sandbox(ToolSource):
         """Commands that give another shell the directory and variables that calls have left."""
 
         async def read() -> str:
-            async with self._dispatcher.call(None) as call:
+            async with self._sessions.call(None) as call:
                 return call.start.restore()
 
         return await services.call(read())
@@ -129,8 +128,8 @@ class Sandbox(ToolSource):
         archive = pack(Path(source))
 
         async def send() -> None:
-            async with self._dispatcher.call(None) as call:
-                await call.box.disk.copy_in(archive, call.path(folder))
+            async with self._sessions.call(None) as call:
+                await call.box.files.copy_in(archive, call.path(folder))
 
         services.run(send())
 
@@ -138,69 +137,90 @@ class Sandbox(ToolSource):
         """Copy a file, or the files under a folder, into the host's `folder`, as `Files.save`."""
 
         async def fetch() -> Files:
-            async with self._dispatcher.call(None) as call:
-                return await call.box.disk.copy_out(call.path(path))
+            async with self._sessions.call(None) as call:
+                return await call.box.files.copy_out(call.path(path))
 
         return services.run(fetch()).save(folder, overwrite)
 
     def __enter__(self) -> Self:
-        services.run(self._dispatcher.enter())
+        services.run(self._sessions.enter())
         return self
 
     def __exit__(self, *_: object) -> None:
-        services.run(self._dispatcher.exit())
+        services.run(self._sessions.exit())
 
     async def __aenter__(self) -> Self:
-        await services.call(self._dispatcher.enter())
+        await services.call(self._sessions.enter())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await services.call(self._dispatcher.exit())
+        await services.call(self._sessions.exit())
 
     async def open(self) -> None:
         """Build the image if it is missing, and start a container without waiting for it."""
-        if _stand_in.get(self) is self:
-            await services.call(self._dispatcher.open())
+        if self.delegates is None:
+            await services.call(self._sessions.open())
 
     def tools(self) -> Sequence[Tool]:
         return self._tools
 
     async def close(self) -> None:
-        if _stand_in.get(self) is self:
-            await services.call(self._dispatcher.close())
+        if self.delegates is None:
+            await services.call(self._sessions.close())
+
+    async def reserve(self, scopes: Collection[str]) -> None:
+        """Split `max_containers` evenly among these cache scopes, with at least one for each."""
+        await services.call(self._sessions.reserve(scopes))
+
+    @asynccontextmanager
+    async def in_use(self, run: RunContext) -> AsyncIterator[None]:
+        cleanup = ExitStack()
+
+        async def end() -> None:
+            cleanup.close()
+
+        services.submit(self._sessions.begin_run(run, cleanup))  # Work starts in this order.
+        try:
+            yield
+        finally:
+            services.submit(end())
 
     async def end_session(self, session: str) -> None:
-        await services.call(self._dispatcher.end_session(session))
+        await services.call(self._sessions.end_session(session))
 
     async def rejoin(self, session: str, used: Collection[str]) -> None:
         if any(tool.name in used for tool in self._tools):
-            await services.call(self._dispatcher.lose(session))
+            await services.call(self._sessions.mark_lost(session))
 
     async def put_files(self, session: str, paths: Sequence[StrPath]) -> list[str]:
         """Show the host's files to a session, read-only. Returns their paths in the sandbox."""
         sources = [Path(path) for path in paths]
-        return await services.call(self._dispatcher.put_files(session, sources)) if paths else []
+        return await services.call(self._sessions.put_files(session, sources)) if paths else []
 
     async def take_files(self, session: str) -> Files:
         """What the session's calls made or changed in the workspace since the last time.
 
         Empty with `workspace=`, as those files are on the host already.
         """
-        try:
-            return await services.call(self._dispatcher.take_files(session))
-        except SandboxError as error:  # Not worth the run's answer.
-            log.warning("The files that the run made could not be fetched: %s", error)
-            return Files()
+        return await services.call(self._sessions.take_files(session))
 
-    async def _run(self, scope: RunContext | None, name: str, values: dict[str, str]) -> Execution:
-        action = self._actions[name]
-        async with (_stand_in.get(None) or self)._dispatcher.call(scope, action.exclusive) as call:
+    async def _run(self, run: RunContext | None, name: str, values: dict[str, str]) -> Execution:
+        action, target = self._actions[name], self
+        if run and self.delegates is not None:
+            if run.session not in self.delegates:
+                raise SandboxError("This run was given no container.")
+            target = self.delegates[run.session]
+        async with target._sessions.call(run, action.exclusive) as call:
             try:
                 result = await action.run(call, **values)
             except SandboxError as error:
                 result = Execution(str(error), 1)
-            untold, call.box.untold = call.box.untold, []
-            return replace(result, text=with_remarks(result.text, *untold))
+            remarks, call.box.remarks = call.box.remarks, []
+        text, notices = with_remarks(result.text, *remarks), (*result.notices, *remarks)
+        if run:
+            for notice in notices:
+                run.notify(f"{name}: {notice}")
+        return replace(result, text=text, notices=notices)
 
     def _direct(self, name: str, **values: str) -> Execution:
         return services.run(self._run(None, name, values))
@@ -222,16 +242,3 @@ class Sandbox(ToolSource):
             "required": list(action.parameters),
         }
         return Tool(name, action.description, schema, function, timeout=None, pinned=True)
-
-
-@contextmanager
-def redirected(target: Sandbox | None) -> Iterator[None]:
-    """Within this context, the tools of every `Sandbox` act in `target`, which must be entered.
-
-    Agents do not open or close the others, so with `None` no sandbox works.
-    """
-    token = _stand_in.set(target)
-    try:
-        yield
-    finally:
-        _stand_in.reset(token)

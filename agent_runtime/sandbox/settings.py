@@ -16,6 +16,8 @@ MIN_PROCESSES = 32
 
 @dataclass(frozen=True)
 class SandboxSettings:
+    """The options of a `Sandbox` that its back end and its pool need."""
+
     image: str | None
     base_image: str | None
     runtime: str | None

@@ -10,13 +10,15 @@ from typing import TypedDict, Unpack
 from agent_runtime._utils.portal import Portal
 from agent_runtime.errors import ConfigError
 from agent_runtime.serve.service import AgentSource, SharedAgent
-from agent_runtime.serve.tokens import checked, made_token
+from agent_runtime.serve.tokens import checked, digest, made_token
 
 DEFAULT_PORT = 8765
-_LAST_WORDS_SECONDS = 1.5
+_START_ERROR_SECONDS = 1.5
 
 
 class ServeOptions(TypedDict, total=False):
+    """The options of `serve_mcp`, which `aserve_mcp` describes."""
+
     http: bool
     port: int | None
     tokens: Sequence[str] | None
@@ -46,19 +48,20 @@ async def aserve_mcp(
     `agent` may be a function that makes one, which the handshake does not wait for. With `http`,
     each of `tokens` is a client, and `on_ready` gets the URL once the port is open.
     """
-    service = SharedAgent(agent)
     # The transports load here, as the MCP library is slow to import.
     if http:
         from agent_runtime.serve.http import serve_http
 
         tokens = [made_token()] if tokens is None else checked(tokens)
         port = DEFAULT_PORT if port is None else port
+        service = SharedAgent(agent, [digest(token) for token in tokens])
         transport = serve_http(service, port, tokens, on_ready)
     elif port is not None or tokens is not None or on_ready:
         raise ConfigError("A port and tokens are for HTTP. Add --http, or http=True.")
     else:
         from agent_runtime.serve.mcp.stdio import serve_stdio
 
+        service = SharedAgent(agent, ["stdio"])
         transport = serve_stdio(service)
     serving = asyncio.create_task(transport)  # First, so that it has stdout before any tool does.
     starting = asyncio.create_task(service.start())
@@ -67,7 +70,7 @@ async def aserve_mcp(
         if serving.done():
             serving.result()
             # With stdin at its end from the start, a faulty option should still be reported.
-            await asyncio.wait([starting], timeout=_LAST_WORDS_SECONDS)
+            await asyncio.wait([starting], timeout=_START_ERROR_SECONDS)
         if starting.done():
             starting.result()
         await asyncio.shield(serving)

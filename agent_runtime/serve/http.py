@@ -36,9 +36,9 @@ async def serve_http(
     service: SharedAgent, port: int, tokens: list[str], on_ready: Callable[[str], object] | None
 ) -> None:
     """Serve until cancelled."""
-    gate = TokenRouter()
+    router = TokenRouter()
     clients = {
-        token: ClientState(service, len(tokens), partial(_stored, token)) for token in tokens
+        token: ClientState(service, digest(token), partial(_stored, token)) for token in tokens
     }
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(port))
@@ -49,9 +49,9 @@ async def serve_http(
                 max_request_body_size=limits.REQUEST_BYTES,
                 max_sessions=limits.HTTP_SESSIONS,
             )
-            gate.apps[digest(token)] = manager.handle_request
+            router.apps[digest(token)] = manager.handle_request
             await sessions.enter_async_context(manager.run())
-        web = _Web(gate)
+        web = _Web(router)
         serving = asyncio.create_task(web.serve([listener]))
         try:
             url = f"http://{HOST}:{listener.getsockname()[1]}{PATH}"
@@ -61,7 +61,7 @@ async def serve_http(
             await asyncio.shield(serving)
         finally:
             # Requests get their answers, then streams end, and only then can connections close.
-            gate.stopping = True
+            router.stopping = True
             await asyncio.gather(*(client.close() for client in clients.values()))
             await asyncio.sleep(0.1)
             await sessions.aclose()

@@ -9,10 +9,5 @@ APPROVAL_SECONDS = 600.0
 
 
 def running(clients: int) -> int:
-    """Also a client's share of the 32 containers of a default sandbox."""
+    """How many of a client's requests run at once."""
     return max(4, 32 // clients)
-
-
-def kept_sandboxes(clients: int) -> int:
-    """Less than `running`, or idle sandboxes could leave no room for a request."""
-    return max(2, 24 // clients)

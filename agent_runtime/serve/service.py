@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -24,14 +24,13 @@ _HEAD_START_SECONDS = 0.25
 
 
 class SharedAgent:
-    """Await `ready` before any other use."""
+    """Starts the agent for the clients that `scopes` name. Await `ready` before any other use."""
 
     agent: "Agent"
-    has_sandbox: bool
     _selector: ToolSelector
 
-    def __init__(self, source: AgentSource) -> None:
-        self._source = source
+    def __init__(self, source: AgentSource, scopes: Sequence[str]) -> None:
+        self._source, self.scopes = source, scopes
         self._needed, self._started = asyncio.Event(), asyncio.Event()
 
     async def start(self) -> None:
@@ -48,8 +47,9 @@ class SharedAgent:
             _characters, _FOUND_CHARACTERS, FOUND, strict=True, embedder=agent.embedder
         )
         await agent.registry.open()
-        homes = (getattr(t.function, "__module__", "") for t in agent.registry.tools().values())
-        self.has_sandbox = Sandbox.__module__ in homes
+        for sandbox in agent.registry.sources:
+            if isinstance(sandbox, Sandbox):
+                await sandbox.reserve(self.scopes)
         self._started.set()
 
     async def ready(self) -> None:

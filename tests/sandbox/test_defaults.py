@@ -10,7 +10,8 @@ import tracemalloc
 
 import pytest
 
-from agent_runtime.sandbox.backends.docker import LABEL
+from agent_runtime.sandbox.backends.docker_client import LABEL
+from agent_runtime.sandbox.workspace import SANDBOX_ID
 from tests.sandbox.support import running
 
 
@@ -102,7 +103,7 @@ def test_a_workspace_is_shared_and_its_new_files_are_the_users(build, kind, tmp_
     (folder / "json.py").write_text("raise SystemExit('shadowed')")
     with build(kind, workspace=folder) as box:
         assert box.bash("cp json.py copy").exit_code == 0
-    assert (folder / "copy").stat().st_uid == os.getuid()
+    assert (folder / "copy").stat().st_uid == (os.getuid() or SANDBOX_ID)
     with build(kind, workspace=folder, read_only=True) as box:
         assert "shadowed" in box.read_file("copy").text
         assert "Read-only" in box.write_file("copy", "").text

@@ -1,6 +1,5 @@
 import asyncio
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.sandbox import Sandbox, diagnose
-from agent_runtime.sandbox.backends.docker import LABEL
+from agent_runtime.sandbox.backends.docker_client import LABEL
 from tests.docker_support import require
 from tests.sandbox.support import eventually, opened, turn
 
@@ -62,9 +61,8 @@ def test_an_entered_sandbox_is_shared_on_purpose(build, kind):
 
 def test_an_idle_container_closes_and_the_model_is_told_once(build, kind):
     async def scenario():
-        async with opened(build(kind, idle_timeout=0.2, max_containers=1)) as box:
+        async with opened(build(kind, idle_timeout=0.2)) as box:
             assert await say(box, "a", "bash", "touch f; sleep 0.4; ls") == "f\n"
-            assert "max_containers" in await say(box, "b", "bash", "true")
             await asyncio.sleep(0.5)
             assert (await say(box, "a", "bash", "ls")).startswith("[The sandbox restarted")
             assert await say(box, "a", "bash", "ls") == ""
@@ -141,9 +139,7 @@ def test_bubblewrap_serves_where_no_engine_answers(monkeypatch, tmp_path):
         Sandbox("some-image")
 
 
-@pytest.mark.docker
 def test_with_neither_it_refuses_and_says_what_to_do(monkeypatch, tmp_path):
-    (tmp_path / "docker").symlink_to(shutil.which("docker"))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/stopped.sock")
     with pytest.raises(SandboxError, match=r"stopped\.sock: start it.*bubblewrap") as caught:

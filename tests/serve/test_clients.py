@@ -6,6 +6,7 @@ import pytest
 
 from agent_runtime import Agent, ConfigError, Overloaded, Sandbox, Tool
 from agent_runtime.run_context import current_run
+from agent_runtime.sandbox import pool
 from agent_runtime.serve import limits
 from agent_runtime.serve.client import ClientState
 from agent_runtime.serve.service import SharedAgent
@@ -111,8 +112,7 @@ async def test_a_conversation_shares_its_sandbox_with_no_other():
 
 @pytest.mark.docker
 async def test_a_burst_waits_for_containers_and_idle_conversations_keep_theirs(monkeypatch):
-    monkeypatch.setattr(limits, "running", lambda clients: 3)
-    monkeypatch.setattr(limits, "kept_sandboxes", lambda clients: 2)
+    monkeypatch.setattr(pool, "STALLED_SECONDS", 600)
     write, read = (("bash", {"command": line}) for line in ("printf x | tee note", "cat note"))
     agent = Agent(no_model, [Sandbox(max_containers=3)])
     async with served(agent) as url, connect(url) as client:
@@ -122,19 +122,34 @@ async def test_a_burst_waits_for_containers_and_idle_conversations_keep_theirs(m
         assert await gateway(client, read, conversation="a") == ["x"]
 
 
-async def test_sources_open_after_the_handshake_and_all_that_is_kept_ends(monkeypatch):
-    monkeypatch.setattr(limits, "kept_sandboxes", lambda clients: 2)
+@pytest.mark.docker
+async def test_a_client_evicts_only_its_own_sandboxes_and_is_told():
+    write, read = (("bash", {"command": line}) for line in ("printf x | tee note", "cat note"))
+    async with (
+        served(Agent(no_model, [Sandbox(max_containers=4)]), [ALICE, BOB]) as url,
+        connect(url) as alice,
+        connect(url, BOB) as bob,
+    ):
+        for client, names in ((alice, "ab"), (bob, "abcd")):
+            for name in names:
+                assert await gateway(client, write, conversation=name) == ["x"]
+        for client, name in ((alice, "a"), (alice, "b"), (bob, "d")):
+            assert await gateway(client, read, conversation=name) == ["x"]
+        lost = (await bob.call_tool("call_tools", batch(read, conversation="a"))).structured_content
+        assert "files are gone" in lost["notice"] and "files are gone" in lost["calls"][0]["output"]
+        again = await bob.call_tool("call_tools", batch(write, conversation="a"))
+        assert "notice" not in again.structured_content
+
+
+async def test_sources_open_after_the_handshake_and_an_unnamed_session_ends():
     source, call = Sessions(), ("session", {})
     source.may_open.clear()
     async with served(Agent(no_model, [source])) as url, connect(url) as client:
         assert len((await client.list_tools()).tools) == 3
         source.may_open.set()
-        assert await gateway(client, call) == source.ended
-        a, b, again, _ = [await gateway(client, call, conversation=name) for name in "abac"]
-        assert a == again and source.ended[1:] == b
-        for told in (True, False):
-            result = await client.call_tool("call_tools", batch(call, conversation="b"))
-            assert ("notice" in result.structured_content) == told
+        unnamed = await gateway(client, call)
+        a, b, again = [await gateway(client, call, conversation=name) for name in "aba"]
+        assert a == again != b and source.ended == unnamed
     assert source.users == 0
 
 
@@ -164,11 +179,10 @@ async def test_a_full_queue_refuses_its_own_client_alone(monkeypatch):
 
 
 async def test_conversations_in_memory_are_bounded_and_none_is_dropped(monkeypatch):
-    monkeypatch.setattr(limits, "kept_sandboxes", lambda clients: 1)
     monkeypatch.setattr(limits, "CONVERSATIONS_IN_MEMORY", 3)
-    service = SharedAgent(Agent(Obedient()))
+    service = SharedAgent(Agent(Obedient()), ["one"])
     await service.start()
-    client = ClientState(service)
+    client = ClientState(service, "one")
 
     async def say(name):
         async with client.conversation(name) as conversation:

@@ -26,7 +26,7 @@ def test_files_saved_on_windows_give_the_same_task(tmp_path):
     harbor(tmp_path, 'memory = "1G"\n[agent]\nuser = 0\n', files={"instruction.md": text})
     task = load_task(tmp_path, Options())
     assert task.steps[0].instruction == "# Title\nFeed the canary."
-    assert (task.main.options, task.steps[0].agent.user) == ((f"--memory={1 << 30}",), "0")
+    assert (task.main.options["mem_limit"], task.steps[0].agent.user) == (1 << 30, "0")
     for file in tmp_path / "task.toml", tmp_path / "instruction.md":
         file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert load_task(tmp_path, Options()) == task
@@ -71,7 +71,12 @@ def test_a_compose_file_gets_nothing_of_the_host(tmp_path, line):
 def test_compose_reads_only_the_variables_that_it_is_given(tmp_path):
     variables = "[HOME, 'A=$HOME', 'B=${T_BENCH_TEST_DIR}', 'C=${HOME:-c}$$']"
     task = version_1(tmp_path, f"services:\n  client:\n    environment: {variables}")
-    assert task.main.options[:-1] == ("--env=A=", "--env=B=/tests", "--env=C=c$")
+    assert task.main.options["environment"] == {
+        "A": "",
+        "B": "/tests",
+        "C": "c$",
+        "TEST_DIR": "/tests",
+    }
 
 
 def test_filters(tmp_path):
@@ -151,7 +156,7 @@ def test_a_link_does_not_bring_the_host_s_files_in(tmp_path, name):
 def test_compose_with_unset_variables_or_other_files(tmp_path):
     limits = "{resources: {limits: {cpus: '${CPUS}', memory: '${MEMORY}'}}}"
     task = version_1(tmp_path, f"services:\n  client:\n    deploy: {limits}")
-    assert task.main.options == ("--env=TEST_DIR=/tests",)
+    assert task.main.options == {"environment": {"TEST_DIR": "/tests"}}
     with pytest.raises(TaskError, match="add --env KEY"):
         version_1(tmp_path, "services:\n  client:\n    environment: ['A=${KEY:?needed}']")
     with pytest.raises(Unsupported, match="include"):

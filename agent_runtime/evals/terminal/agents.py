@@ -23,7 +23,6 @@ from agent_runtime.messages import (
     Usage,
 )
 from agent_runtime.sandbox import Execution, Sandbox
-from agent_runtime.sandbox.sandbox import redirected
 
 AgentSource = Agent | Callable[[Sandbox], Agent]
 
@@ -73,19 +72,18 @@ def load_agent(spec: str) -> AgentSource:
 
 @asynccontextmanager
 async def opened(agent: Agent) -> AsyncIterator[None]:
-    """Load its model and start its tools, but for its sandboxes: a task's stands in for those."""
-    try:
-        with redirected(None):
-            await agent.__aenter__()
-        tools = agent.registry.tools().values()
-        if not any(
-            getattr(tool.function, "__module__", "") == Sandbox.__module__ for tool in tools
-        ):
-            raise ConfigError("The agent cannot act in a task. Add Sandbox() to its tools.")
+    """Load its model and start its tools. Its sandboxes will act in the tasks' containers."""
+    if not (sandboxes := _sandboxes(agent)):
+        raise ConfigError("The agent cannot act in a task. Add Sandbox() to its tools.")
+    for sandbox in sandboxes:
+        if sandbox.delegates is None:
+            sandbox.delegates = {}
+    async with agent:
         yield
-    finally:
-        with redirected(None):
-            await agent.aclose()
+
+
+def _sandboxes(agent: Agent) -> list[Sandbox]:
+    return [source for source in agent.registry.sources if isinstance(source, Sandbox)]
 
 
 def agent_for(source: AgentSource, sandbox: Sandbox) -> Agent:
@@ -98,9 +96,11 @@ def agent_for(source: AgentSource, sandbox: Sandbox) -> Agent:
 async def attempt(agent: Agent, sandbox: Sandbox, instruction: str, into: Transcript) -> None:
     """The agent gets the instruction and the sandbox, and nothing else of the task."""
     conversation, result = Conversation(), None
+    delegates = [own.delegates for own in _sandboxes(agent) if own.delegates is not None]
+    for by_session in delegates:
+        by_session[conversation.session] = sandbox
     try:
-        with redirected(sandbox):
-            result = await agent.arun(instruction, conversation=conversation)
+        result = await agent.arun(instruction, conversation=conversation)
         into.stop_reason = result.stop_reason
     except ContextOverflow:  # The agent's own limit, and no fault of the infrastructure.
         into.stop_reason = "length"
@@ -108,4 +108,6 @@ async def attempt(agent: Agent, sandbox: Sandbox, instruction: str, into: Transc
         into.usage += result.usage if result else usage_of(conversation.messages)
         into.messages += conversation.messages
         into.instructions = agent.instructions
+        for by_session in delegates:
+            del by_session[conversation.session]
         await agent.registry.end_session(conversation.session)

@@ -1,4 +1,4 @@
-"""The part of a compose file that tasks use, as `docker run` options.
+"""The part of a compose file that tasks use, as options for the Docker SDK.
 
 Other keys are refused by name. So a task gets no privileges, and no folder or port of the host.
 """
@@ -18,8 +18,11 @@ from pydantic import AfterValidator, ConfigDict, ValidationInfo
 
 from agent_runtime.evals.reading import Table, read_data
 from agent_runtime.evals.terminal.task import Build, Service, TaskError, refuse
+from agent_runtime.sandbox.settings import parse_size
 
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-?])([^}]*))?\})")
+_UNITS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9, "m": 60e9, "h": 3600e9}
+_DURATION = re.compile(rf"(\d*\.?\d+)({'|'.join(_UNITS)})")
 _HARMLESS = {"expose", "ports", "restart", "labels", "pull_policy", "stop_grace_period"}
 # The official harnesses mount these to get at the logs, which are copied out here.
 _LOG_MOUNT = re.compile(r"\$\{?(T_BENCH_TASK_(AGENT_)?LOGS|HOST_\w+)_PATH")
@@ -152,28 +155,32 @@ def _apply(spec: _Service, base: Service, file: Path, variables: Mapping[str, st
     source = _build(spec.build, file.parent, variables) if spec.build else spec.image or base.source
     if not source:
         raise TaskError(f"In {file}, the service {base.name} has neither build nor image.")
-    limits, entrypoint = spec.deploy.resources.limits, _words(spec.entrypoint)
-    valued = {
-        "workdir": spec.working_dir,
-        "user": spec.user,
-        "platform": spec.platform,
-        "shm-size": spec.shm_size,
-        "memory": spec.mem_limit or limits.memory or None,  # An unset ${NAME} is no limit.
-        "cpus": spec.cpus or limits.cpus or None,
-        "entrypoint": None if spec.entrypoint is None else "".join(entrypoint[:1]),
-        "init": spec.init or None,
-        "tty": spec.tty or None,
-        "interactive": spec.stdin_open or None,
-        **(_health(spec.healthcheck) if spec.healthcheck else {}),
-    }
-    options = [f"--{key}={value}" for key, value in valued.items() if value is not None]
-    options += [f"--env={pair}" for pair in _pairs(spec.environment, variables)]
-    command = base.command if spec.command is None else _words(spec.command)
+    limits = spec.deploy.resources.limits
+    memory, cpus = spec.mem_limit or limits.memory, spec.cpus or limits.cpus
+    try:
+        options = {
+            "working_dir": spec.working_dir,
+            "user": spec.user,
+            "platform": spec.platform,
+            "shm_size": spec.shm_size and parse_size("shm_size", spec.shm_size),
+            "mem_limit": memory and parse_size("memory", memory),  # An unset ${NAME} is no limit.
+            "nano_cpus": cpus and int(float(cpus) * 1e9),
+            "entrypoint": None if spec.entrypoint is None else [*_words(spec.entrypoint)] or [""],
+            "init": spec.init,
+            "tty": spec.tty,
+            "stdin_open": spec.stdin_open,
+            "healthcheck": spec.healthcheck and _health(spec.healthcheck),
+        }
+    except (ValueError, OverflowError) as error:
+        raise TaskError(f"In {file}, the service {base.name}: {error}") from None
+    # The task's own settings win.
+    environment = _pairs(spec.environment, variables) | base.options.get("environment", {})
+    given = {key: value for key, value in options.items() if value}
     return replace(
         base,
         source=source,
-        options=(*options, *base.options),  # The task's own settings win.
-        command=(*entrypoint[1:], *command),
+        options={**given, **base.options, "environment": environment},
+        command=base.command if spec.command is None else _words(spec.command),
         aliases=tuple(filter(None, [spec.hostname, spec.container_name])),
         checked=spec.healthcheck is not None,
     )
@@ -181,21 +188,21 @@ def _apply(spec: _Service, base: Service, file: Path, variables: Mapping[str, st
 
 def _build(given: str | _Build, folder: Path, variables: Mapping[str, str]) -> Build:
     spec = _Build.model_construct(context=given) if isinstance(given, str) else given
-    options = [f"--build-arg={pair}" for pair in _pairs(spec.args, variables)]
-    options += [f"--target={spec.target}"] * bool(spec.target)
     context = (folder / spec.context).resolve()
-    return Build(context, context / spec.dockerfile, tuple(options))
+    return Build(context, context / spec.dockerfile, _pairs(spec.args, variables), spec.target)
 
 
 def _health(health: _Health) -> dict[str, object]:
-    kind, *words = (
-        ["CMD-SHELL", health.test] if isinstance(health.test, str) else health.test or [""]
-    )
-    if kind == "NONE":
-        return {"no-healthcheck": True}
-    times = health.model_dump(exclude={"test"})
-    options = {f"health-{key.replace('_', '-')}": value for key, value in times.items()}
-    return options | {"health-cmd": (shlex.join if kind == "CMD" else " ".join)(words) or None}
+    times = health.model_dump(exclude={"test", "retries"}, exclude_none=True)
+    options = {key: _nanoseconds(duration) for key, duration in times.items()}
+    return {**options, "test": health.test, "retries": int(health.retries or 0)}
+
+
+def _nanoseconds(duration: str) -> int:
+    """From compose's form, such as 1m30s."""
+    if _DURATION.sub("", duration) not in ("", "0"):
+        raise ValueError(f"{duration!r} is not a duration, such as 1m30s.")
+    return int(sum(float(count) * _UNITS[unit] for count, unit in _DURATION.findall(duration)))
 
 
 def _words(command: str | list[str] | None) -> tuple[str, ...]:
@@ -205,13 +212,14 @@ def _words(command: str | list[str] | None) -> tuple[str, ...]:
         raise TaskError(f"Cannot split the compose command {command!r}: {error}.") from None
 
 
-def _pairs(given: Pairs, variables: Mapping[str, str]) -> list[str]:
-    """Each as NAME=VALUE. From a bare name, Docker would read the host's variable."""
+def _pairs(given: Pairs, variables: Mapping[str, str]) -> dict[str, str]:
+    """A name with no value takes one from `variables`, and never from the host."""
     if isinstance(given, dict):
         texts = {k: str(v).lower() if isinstance(v, bool) else v for k, v in given.items()}
         given = [key if value is None else f"{key}={value}" for key, value in texts.items()]
-    return [
-        pair if "=" in pair else f"{pair}={variables[pair]}"
-        for pair in given
-        if "=" in pair or pair in variables
-    ]
+    parts = (pair.partition("=") for pair in given)
+    return {
+        name: value if equals else variables[name]
+        for name, equals, value in parts
+        if equals or name in variables
+    }

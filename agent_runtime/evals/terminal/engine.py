@@ -1,21 +1,19 @@
-"""The Docker engine: its command, and the images of tasks."""
+"""The images of tasks."""
 
 import asyncio
-import json
 import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent_runtime._utils.portal import in_thread
+from agent_runtime.errors import SandboxError
 from agent_runtime.evals.reading import read_text
 from agent_runtime.evals.terminal.task import Build, Options, Service, Task, TaskError, refuse
-from agent_runtime.sandbox.archive import MAX_COPY
-from agent_runtime.sandbox.host import digest, log, run, warn_once
-from agent_runtime.sandbox.output import Capture
+from agent_runtime.sandbox.backends.docker_client import DockerClient
+from agent_runtime.sandbox.host import digest, progress, warn_once
 
 _NAMED_IMAGE = re.compile(
     r"^([ \t]*(?:FROM\s+(?:--\S+\s+)*|ARG\s+\w+=|COPY\s+(?:--\S+\s+)*?--from=))(\S+)", re.I | re.M
@@ -24,38 +22,31 @@ _COPY = re.compile(r"^[ \t]*(?:COPY|ADD)\s(?:\\\n|.)*", re.I | re.M)
 _SECRETS = ("tests", "run-tests.sh", "solution", "solution.sh", "solution.yaml", "steps")
 
 
-async def docker(*argv: str, stdin: bytes = b"", pass_fds: Sequence[int] = ()) -> bytes:
-    output, errors = Capture(MAX_COPY), Capture(2048)
-    if await run(["docker", *argv], output, errors, stdin=stdin, pass_fds=pass_fds):
-        said = (output.text()[-1500:] if argv[0] == "build" else "") + errors.text()[-1000:]
-        raise TaskError(f"docker {argv[0]} failed: {said.strip()}")
-    if output.total > MAX_COPY:
-        raise TaskError(f"docker {argv[0]} gave over {MAX_COPY >> 20} MiB.")
-    return bytes(output.head)
-
-
 @dataclass(frozen=True)
-class Image:
+class TaskImage:
+    """What starting a service needs to know of its image."""
+
     id: str
     has_entrypoint: bool
     has_healthcheck: bool
 
 
-class Engine:
-    def __init__(self, options: Options, cpus: int, has_bridge: bool) -> None:
-        self.options, self.cpus, self._has_bridge = options, cpus, has_bridge
-        self._images: dict[str, Image] = {}
+class TaskEngine:
+    """Pulls and builds the images of tasks on a Docker engine, once for all trials."""
+
+    def __init__(self, options: Options, client: DockerClient, has_bridge: bool) -> None:
+        self.options, self.client, self._has_bridge = options, client, has_bridge
+        self._images: dict[str, TaskImage] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._stand_in_ids: list[str] = []
 
     @classmethod
-    async def connect(cls, options: Options) -> "Engine":
-        cpus, networks = await asyncio.gather(
-            docker("info", "--format={{.NCPU}}"), docker("network", "ls", "--format={{.Name}}")
-        )
-        engine = cls(options, int(cpus), b"bridge" in networks.split())
+    async def connect(cls, options: Options) -> "TaskEngine":
+        client = await in_thread(DockerClient)
+        networks = await client.call(lambda sdk: sdk.networks.list())
+        engine = cls(options, client, any(network.name == "bridge" for network in networks))
         for named, local in sorted(options.stand_ins.items()):
-            if not (image := await _inspect(local)):
+            if not (image := await engine._inspect(local)):
                 raise TaskError(f"Docker has no image {local}, the stand-in for {named}.")
             engine._stand_in_ids += [named, image.id]
         return engine
@@ -66,18 +57,20 @@ class Engine:
             warn_once("This Docker engine has no bridge network, so every task runs without one.")
         return wanted and self._has_bridge
 
-    async def image(self, task: Task, service: Service, version: str) -> Image:
+    async def image(self, task: Task, service: Service, version: str) -> TaskImage:
         """Pull or build it, unless it is there. `version` is the digest of the task's files."""
         source = service.source
         if isinstance(source, str):
             tag = self.options.stand_ins.get(source, source)
         else:
-            key = digest(version, service.name, *source.options, *self._stand_in_ids)
+            key = digest(
+                version, service.name, repr((source.arguments, source.target)), *self._stand_in_ids
+            )
             tag = f"agent-runtime-task:{key}"
         async with self._locks[tag]:
-            if not (image := self._images.get(tag) or await _inspect(tag)):
+            if not (image := self._images.get(tag) or await self._inspect(tag)):
                 await self._make(task, source, tag)
-                if not (image := await _inspect(tag)):
+                if not (image := await self._inspect(tag)):
                     raise TaskError(f"The image {tag} is gone.")
             self._images[tag] = image
             return image
@@ -87,19 +80,15 @@ class Engine:
         try:
             async with asyncio.timeout(seconds):
                 if isinstance(source, str):
-                    log.info("Pulling %s", tag)
-                    await docker("pull", "--quiet", "--", tag)
+                    with progress(f"Pulling {tag}", quiet=True) as report:
+                        await self.client.pull(tag, report)
                 else:
-                    log.info("Building the image of %s", task.folder.name)
                     await self._build(task, source, tag)
         except TimeoutError:
             raise TaskError(f"Getting the image took over {seconds:g} s.") from None
-        except TaskError as error:
-            if not re.search("pull|registry|resolve", str(error)):
-                raise
-            raise TaskError(
-                f"{error}\nTo use a local image, add --base-image NAME=LOCAL."
-            ) from None
+        except SandboxError as error:
+            advice = "If an image could not be pulled, use a local one: --base-image NAME=LOCAL."
+            raise TaskError(f"{error}\n{advice}") from None
 
     async def _build(self, task: Task, build: Build, tag: str) -> None:
         inside = all(
@@ -112,10 +101,28 @@ class Engine:
             read_text(build.dockerfile),
         )
         offline = self.options.no_network or not self._has_bridge
-        options = [*build.options, *["--network=none"] * offline, "--force-rm", f"--tag={tag}"]
-        with tempfile.TemporaryDirectory() as folder:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            progress(f"Building the image of {task.folder.name}", quiet=True) as report,
+        ):
             context = await in_thread(lambda: _stage(task, build, text, Path(folder, "context")))
-            await docker("build", *options, "--file=-", str(context), stdin=text.encode())
+            await self.client.build(
+                tag,
+                text,
+                context,
+                report,
+                arguments=build.arguments,
+                target=build.target,
+                network="none" if offline else None,
+            )
+
+    async def _inspect(self, name: str) -> TaskImage | None:
+        if not (found := await self.client.inspect_image(name)):
+            return None
+        config = found.get("Config") or {}
+        return TaskImage(
+            found["Id"], bool(config.get("Entrypoint")), bool(config.get("Healthcheck"))
+        )
 
 
 def _stage(task: Task, build: Build, dockerfile: str, target: Path) -> Path:
@@ -133,12 +140,3 @@ def _stage(task: Task, build: Build, dockerfile: str, target: Path) -> Path:
             ignore=lambda folder, _: hidden if Path(folder) == build.context else (),
         )
     )
-
-
-async def _inspect(name: str) -> Image | None:
-    try:
-        [found] = json.loads(await docker("image", "inspect", "--", name))
-    except TaskError:
-        return None
-    config = found.get("Config") or {}
-    return Image(found["Id"], bool(config.get("Entrypoint")), bool(config.get("Healthcheck")))

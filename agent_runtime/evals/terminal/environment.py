@@ -2,19 +2,19 @@
 
 import asyncio
 import io
-import json
-import os
-import subprocess
+import shlex
 import tarfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from agent_runtime._utils.portal import in_thread
-from agent_runtime.evals.terminal.engine import Engine, Image, docker
+from agent_runtime.errors import SandboxError
+from agent_runtime.evals.terminal.engine import TaskEngine, TaskImage
 from agent_runtime.evals.terminal.task import (
     KEEP_ALIVE,
     Healthcheck,
@@ -25,9 +25,9 @@ from agent_runtime.evals.terminal.task import (
 )
 from agent_runtime.sandbox import Execution, Sandbox
 from agent_runtime.sandbox.archive import unpack
-from agent_runtime.sandbox.backends.docker import LABEL, NO_PROXIES
-from agent_runtime.sandbox.borrowed import Joined, exec_command
-from agent_runtime.sandbox.host import run
+from agent_runtime.sandbox.backends.docker import NO_PROXIES
+from agent_runtime.sandbox.backends.docker_client import DockerClient
+from agent_runtime.sandbox.borrowed import Joined
 from agent_runtime.sandbox.output import Capture
 
 ROOT = Phase(120, "0")
@@ -40,23 +40,36 @@ _LOGS = "/logs/agent /logs/verifier /logs/artifacts /agent-logs"
 
 @dataclass(frozen=True)
 class Environment:
+    """A task's main container: runs its commands and moves its files."""
+
+    client: DockerClient
     container: str
     directory: str
 
     def sandbox(self, phase: Phase, timeout: float) -> Sandbox:
-        joined = Joined(self.container, self.directory, phase.user, phase.variables)
+        joined = Joined(self.container, self.directory, phase.user, phase.variables, self.client)
         return Sandbox(backend=joined, timeout=timeout)
 
     async def run(self, command: str, phase: Phase, what: str) -> Execution:
         """Run one of the task's own commands, through no process that the agent has touched."""
-        enter = exec_command(self.container, self.directory, phase.user, phase.variables)
         output = Capture(KEPT_OUTPUT)
         try:
             async with asyncio.timeout(phase.seconds):
-                code = await run([*enter, "sh", "-c", _IN_BEST_SHELL, command], output)
+                code = await self.client.exec(
+                    self.container,
+                    ["sh", "-c", _IN_BEST_SHELL, command],
+                    b"",
+                    output.add,
+                    output.add,
+                    workdir=self.directory or None,
+                    user=phase.user or "",
+                    environment=dict(phase.variables),
+                )
         except TimeoutError:
             said = output.text()[-500:]
             raise TaskError(f"{what} timed out after {phase.seconds:g} s. {said}".strip()) from None
+        except SandboxError as error:  # The container has stopped, for example.
+            return Execution(str(error), 1)
         return Execution(output.text(), code)
 
     async def check(self, command: str, phase: Phase, what: str) -> str:
@@ -68,10 +81,10 @@ class Environment:
     async def upload(self, sources: Iterable[Path], folder: str) -> None:
         """Copy files, and the contents of folders, into `folder`."""
         archive = await in_thread(lambda: _archive(sources, folder))
-        await docker("cp", "-", f"{self.container}:/", stdin=archive)
+        await self.client.call(lambda sdk: sdk.api.put_archive(self.container, "/", archive))
 
     async def download(self, folder: str) -> dict[str, bytes]:
-        return unpack(await docker("cp", f"{self.container}:{folder}/.", "-"))
+        return unpack(await self.client.download(self.container, f"{folder}/."))
 
     async def await_health(self, check: Healthcheck | None, user: str | None) -> None:
         if not check:
@@ -91,69 +104,41 @@ class Environment:
 
 @asynccontextmanager
 async def started(
-    engine: Engine, task: Task, images: Sequence[Image]
+    engine: TaskEngine, task: Task, images: Sequence[TaskImage]
 ) -> AsyncIterator[Environment]:
     """`images` are those of the sidecars, then that of the main service."""
-    services, prefix = [*task.sidecars, task.main], f"agent-runtime-task-{uuid.uuid4().hex[:12]}"
-    names = [f"{prefix}-{number}" for number in range(len(services))]
-    shared = [] if engine.gives_network(task) else ["--network=none"]
-    variables = [f"--env={key}=" for key in NO_PROXIES] if shared else []
-    async with _removal([*names, prefix]) as leash:
-        if task.sidecars:
-            hosts = [f"--add-host={h}:127.0.0.1" for s in services for h in (s.name, *s.aliases)]
-            holder = [*shared, *hosts, "--no-healthcheck", "--entrypoint=", "--", images[-1].id]
-            await _start(prefix, [*holder, *KEEP_ALIVE], leash)
-            shared = [f"--network=container:{prefix}"]
-        for name, service, image in zip(names, services, images, strict=True):
-            options = [*shared, *variables, *(_capped(o, engine.cpus) for o in service.options)]
-            await _start(name, [*options, "--", image.id, *service.command], leash)
-            await _await_start(name, service, image, task.build_seconds)
-        yield await _furnish(names[-1], task.workdir)
+    client, services = engine.client, [*task.sidecars, task.main]
+    prefix = f"agent-runtime-task-{uuid.uuid4().hex[:12]}"
+    network = None if engine.gives_network(task) else "none"
+    proxies = NO_PROXIES if network else {}
+    async with AsyncExitStack() as containers:
+
+        async def start(name: str, image: str, command: Sequence[str], **options: Any) -> None:
+            options |= {"detach": True, "pids_limit": MAX_PROCESSES, "network_mode": network}
+            options["environment"] = proxies | options.get("environment", {})
+            if "nano_cpus" in options:  # Docker refuses a limit above the machine's cores.
+                options["nano_cpus"] = min(options["nano_cpus"], client.info["NCPU"] * 10**9)
+            await containers.enter_async_context(client.container(name, image, command, **options))
+            await client.start(name)
+
+        if task.sidecars:  # One more container holds the network namespace that all share.
+            hosts = {host: "127.0.0.1" for s in services for host in (s.name, *s.aliases)}
+            idle = {"entrypoint": [""], "healthcheck": {"test": ["NONE"]}, "extra_hosts": hosts}
+            await start(prefix, images[-1].id, KEEP_ALIVE, **idle)
+            network = f"container:{prefix}"
+        for number, (service, image) in enumerate(zip(services, images, strict=True)):
+            await start(name := f"{prefix}-{number}", image.id, service.command, **service.options)
+            await _await_start(client, name, service, image, task.build_seconds)
+        folders = f"mkdir -p -m 1777 /tmp && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
+        workdir = shlex.quote(task.workdir or ".")
+        script = f"{folders} && mkdir -p {workdir} && cd {workdir} && pwd"
+        said = await Environment(client, name, "").check(script, ROOT, "Making the log folders")
+        yield Environment(client, name, said.splitlines()[-1])
 
 
-@asynccontextmanager
-async def _removal(names: Sequence[str]) -> AsyncIterator[int]:
-    """A descriptor. The containers are removed once every holder has closed it, or has died."""
-    theirs, ours = os.pipe()
-    try:
-        reaper = await asyncio.create_subprocess_exec(
-            *("sh", "-c", 'cat; exec docker rm --force --volumes "$@"', "sh", *names),
-            stdin=theirs,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-    except BaseException:
-        os.close(ours)
-        raise
-    finally:
-        os.close(theirs)
-    try:
-        yield ours
-    finally:
-        os.close(ours)
-        await reaper.wait()
-
-
-async def _start(name: str, argv: Sequence[str], leash: int) -> None:
-    options = ["--detach", f"--name={name}", f"--label={LABEL}={os.getpid()}"]
-    options.append(f"--pids-limit={MAX_PROCESSES}")
-    starting = asyncio.create_task(docker("run", *options, *argv, pass_fds=[leash]))
-    try:
-        await asyncio.shield(starting)
-    except asyncio.CancelledError:
-        with suppress(TaskError):  # The engine would make the container anyway, after its removal.
-            await starting
-        raise
-
-
-def _capped(option: str, cpus: int) -> str:
-    """Docker refuses a limit above the machine's cores."""
-    key, _, value = option.partition("=")
-    return f"--cpus={min(float(value), cpus)}" if key == "--cpus" else option
-
-
-async def _await_start(name: str, service: Service, image: Image, seconds: float) -> None:
+async def _await_start(
+    client: DockerClient, name: str, service: Service, image: TaskImage, seconds: float
+) -> None:
     checked = service.checked or image.has_healthcheck
     plain = service.command == KEEP_ALIVE and not image.has_entrypoint
     if plain and not checked:
@@ -162,8 +147,8 @@ async def _await_start(name: str, service: Service, image: Image, seconds: float
     await asyncio.sleep(0 if checked or service.one_shot else SETTLE_SECONDS)
     deadline = time.monotonic() + seconds
     while True:
-        state = json.loads(await docker("inspect", "--format={{json .State}}", name))
-        health = (state.get("Health") or {}).get("Status", "healthy")
+        state = (await client.call(lambda sdk: sdk.api.inspect_container(name)))["State"]
+        health = (state.get("Health") or {}).get("Status") or "healthy"
         if not state["Running"]:
             if not state["ExitCode"] and service.command != KEEP_ALIVE:
                 return
@@ -175,15 +160,8 @@ async def _await_start(name: str, service: Service, image: Image, seconds: float
         else:
             await asyncio.sleep(0.25)
             continue
-        await run(["docker", "logs", "--tail=10", name], said := Capture(500))
+        (said := Capture(500)).add(await client.call(lambda sdk: sdk.api.logs(name, tail=10)))
         raise TaskError(f"The service {service.name} {problem}. {said.text()}".strip())
-
-
-async def _furnish(name: str, workdir: str | None) -> Environment:
-    folders = f"mkdir -p -m 1777 /tmp && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
-    script = f'{folders} && mkdir -p "$0" && cd "$0" && pwd'
-    said = await docker("exec", "--user=0", name, "sh", "-c", script, workdir or ".")
-    return Environment(name, said.decode().removesuffix("\n"))
 
 
 def _archive(sources: Iterable[Path], folder: str) -> bytes:

@@ -142,15 +142,15 @@ def _lacking(spec: _File) -> dict[str, object]:
 def _main(folder: Path, setting: _Environment, options: Options) -> Service:
     build = Build(folder / "environment", folder / "environment/Dockerfile")
     forced = options.force_build and build.dockerfile.exists()
-    flags = [f"--env={k}={v}" for k, v in _filled(setting.env, options.variables).items()]
+    limits: dict[str, object] = {"environment": _filled(setting.env, options.variables)}
     if setting.cpus:
-        flags.append(f"--cpus={setting.cpus}")
+        limits["nano_cpus"] = int(setting.cpus * 1e9)
     if size := f"{setting.memory_mb:f}m" if setting.memory_mb else setting.memory:
         try:
-            flags.append(f"--memory={parse_size('memory', size)}")
+            limits["mem_limit"] = parse_size("memory", size)
         except ConfigError as error:
             raise TaskError(f"In {folder / 'task.toml'}, {error}") from None
-    return Service("main", build if forced else setting.docker_image or build, tuple(flags))
+    return Service("main", build if forced else setting.docker_image or build, limits)
 
 
 def _step(root: Path, spec: _File, own: _Step, options: Options) -> Step:

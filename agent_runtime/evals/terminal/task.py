@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.sandbox.host import warn_once
@@ -46,7 +46,8 @@ def refuse(features: Mapping[str, object]) -> None:
 class Build:
     context: Path
     dockerfile: Path
-    options: tuple[str, ...] = ()
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Service:
     name: str
     source: Build | str
     """How to build its image, or the image's name."""
-    options: tuple[str, ...] = ()
-    """For `docker run`."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """For the Docker SDK's `containers.create`."""
     command: tuple[str, ...] = KEEP_ALIVE
     aliases: tuple[str, ...] = ()
     one_shot: bool = False

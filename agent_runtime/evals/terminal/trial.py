@@ -12,7 +12,7 @@ from typing import Literal
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.evals.runner import Trial
 from agent_runtime.evals.terminal import agents, oracle, verifier
-from agent_runtime.evals.terminal.engine import Engine
+from agent_runtime.evals.terminal.engine import TaskEngine
 from agent_runtime.evals.terminal.environment import Environment, started
 from agent_runtime.evals.terminal.suite import Entry, load_task
 from agent_runtime.evals.terminal.task import Phase, Step, Task, Unsupported
@@ -43,7 +43,7 @@ Outcome = tuple[TerminalTrial, dict[str, bytes]]
 
 
 class TrialRun:
-    def __init__(self, engine: Engine, player: TrialAgent, model: str) -> None:
+    def __init__(self, engine: TaskEngine, player: TrialAgent, model: str) -> None:
         self._engine, self._player, self._model = engine, player, model
         self._transcript = agents.Transcript()
         self._files: dict[str, bytes] = {}

@@ -42,7 +42,9 @@ class _File(Table):
 def read_task(file: Path, options: Options) -> Task:
     folder, spec = file.parent, read_data(file, _File)
     refuse({f"parser_name: {spec.parser_name}": spec.parser_name != "pytest"})
-    main = Service("client", Build(folder, folder / "Dockerfile"), ("--env=TEST_DIR=/tests",))
+    main = Service(
+        "client", Build(folder, folder / "Dockerfile"), {"environment": {"TEST_DIR": "/tests"}}
+    )
     sidecars: tuple[Service, ...] = ()
     network = True
     if compose := find(folder, "docker-compose.yaml"):

@@ -22,11 +22,10 @@ from agent_runtime._utils.portal import in_thread
 from agent_runtime.agent import Agent
 from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.evals.terminal import agents
-from agent_runtime.evals.terminal.engine import Engine
+from agent_runtime.evals.terminal.engine import TaskEngine
 from agent_runtime.evals.terminal.suite import Entry
 from agent_runtime.evals.terminal.task import Options
 from agent_runtime.evals.terminal.trial import Outcome, TerminalTrial, TrialAgent, TrialRun
-from agent_runtime.sandbox.backends.choose import choose
 from agent_runtime.sandbox.host import log
 
 MAX_TRIES = 3
@@ -53,8 +52,7 @@ class TrialWorker:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        choose("docker")
-        self._engine = await Engine.connect(self._config.options)
+        self._engine = await TaskEngine.connect(self._config.options)
         self._agent = self._config.load_agent()
         if isinstance(self._agent, Agent):
             await self._stack.enter_async_context(agents.opened(self._agent))

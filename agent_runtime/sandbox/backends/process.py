@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Protocol
 
 from agent_runtime.sandbox.output import Capture, Execution, with_remarks
 
@@ -12,9 +13,22 @@ KILL_SECONDS = 5
 TIMED_OUT = 124
 KILLED = 137
 
+Sink = Callable[[bytes], None]
+Input = asyncio.Queue[bytes | None]
+"""Chunks for a process's stdin, then None."""
+
+
+class Stdio(Protocol):
+    """The standard streams of a container's first process."""
+
+    def write(self, data: bytes) -> None: ...
+
+    async def pump(self, stdout: Sink, stderr: Sink) -> None:
+        """Deliver output until it ends."""
+
 
 class Process(ABC):
-    """Its stdout is `output`. Its stderr is `reply`, which carries what is meant for the host."""
+    """Collects a process's stdout as `output`, and its stderr, meant for the host, as `reply`."""
 
     def __init__(self, abandon: Callable[[], None]) -> None:
         self.output = Capture()
@@ -95,8 +109,9 @@ class Process(ABC):
     def take(self, exit_code: int) -> Execution:
         """What has come since the last `take`."""
         text = with_remarks(self.output.text(), *self.remarks)
+        notices = (*self.output.omissions(), *self.remarks)
         self.output, self.remarks = Capture(), []
-        return Execution(text, exit_code)
+        return Execution(text, exit_code, notices=notices)
 
 
 def timed_out(seconds: float) -> str:

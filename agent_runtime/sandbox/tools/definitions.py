@@ -11,9 +11,11 @@ from agent_runtime.sandbox.tools.shell import ShellState
 
 @dataclass(frozen=True)
 class CallContext:
+    """Where a call runs: its container, the shell state it starts from, its order and timeout."""
+
     box: SandboxState
     start: ShellState
-    ticket: int
+    number: int
     seconds: float
 
     def path(self, path: str) -> str:
@@ -22,6 +24,8 @@ class CallContext:
 
 @dataclass(frozen=True)
 class SandboxTool:
+    """One tool. An `exclusive` one does not overlap with the other sandbox calls of its turn."""
+
     description: str
     parameters: tuple[str, ...]
     run: Callable[..., Awaitable[Execution]]
@@ -45,23 +49,23 @@ def sandbox_tools(stateful: bool) -> dict[str, SandboxTool]:
             "Run a shell command.",
             ("command",),
             lambda call, command: call.box.shell.run(
-                command, call.start, call.ticket, call.seconds
+                command, call.start, call.number, call.seconds
             ),
         ),
         "python": python if stateful else python_alone,
         "read_file": SandboxTool(
-            "Read a file.", ("path",), lambda call, path: call.box.disk.read(call.path(path))
+            "Read a file.", ("path",), lambda call, path: call.box.files.read(call.path(path))
         ),
         "write_file": SandboxTool(
             "Write a file.",
             ("path", "content"),
-            lambda call, path, content: call.box.disk.write(call.path(path), content),
+            lambda call, path, content: call.box.files.write(call.path(path), content),
             exclusive=True,
         ),
         "edit_file": SandboxTool(
             "Replace exact text in a file.",
             ("path", "old", "new"),
-            lambda call, path, old, new: call.box.disk.edit(call.path(path), old, new),
+            lambda call, path, old, new: call.box.files.edit(call.path(path), old, new),
             exclusive=True,
         ),
         "terminal": SandboxTool(

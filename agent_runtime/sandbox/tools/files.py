@@ -1,4 +1,4 @@
-"""Files on the container's side. Its own programs move them, with its own rights."""
+"""The file tools, and copies. They run the container's own programs, so with its own rights."""
 
 import posixpath
 import re
@@ -20,7 +20,7 @@ _IMAGE_TYPES = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
 
 class ContainerFiles:
-    """Takes absolute paths. If `tracked`, it can tell which files calls have made."""
+    """Reads and writes by absolute path. If `tracked`, it can tell which files calls have made."""
 
     def __init__(self, container: Container, tracked: bool) -> None:
         self.tracked = tracked
@@ -34,7 +34,7 @@ class ContainerFiles:
                 return Execution(f"The image {path}", images=(Image(data, media_type),))
         shown = Capture()
         shown.add(data)
-        return Execution(shown.text())
+        return Execution(shown.text(), notices=shown.omissions())
 
     async def write(self, path: str, content: str) -> Execution:
         await self._write(path, encode("The content", content))
@@ -70,8 +70,8 @@ class ContainerFiles:
 
     async def made(self) -> Files:
         """The workspace's new and changed files since the last time, within the limits."""
-        before, self._seen = self._seen, await self._listing()
-        changes = dict(sorted(self._seen.items() - before.items()))
+        listing = await self._listing()
+        changes = dict(sorted(listing.items() - self._seen.items()))
         wanted: list[str] = []
         room = MAX_COPY
         for name, stamp in changes.items():
@@ -85,11 +85,12 @@ class ContainerFiles:
             script = 'cd "$1" && shift && tar -cf - "$@"; true'
             archive = await self._run(script, WORKSPACE, *wanted)
             contents = await in_thread(lambda: unpack(archive))
+        self._seen = listing
         return Files(contents, tuple(name for name in changes if name not in contents))
 
     async def _listing(self) -> dict[str, str]:
         """Each file's size, inode and time of change. Hidden files and caches are skipped."""
-        # No name holds two slashes, whatever else it holds.
+        # Two slashes separate the fields, since a path can contain anything else.
         script = """cd "$1" && find . -name '.?*' -prune -o -name __pycache__ -prune -o -type f \
             -exec stat -c '%s %i %z//%n//' {} +; true"""
         listing = (await self._run(script, WORKSPACE)).decode(errors="surrogateescape")
@@ -107,7 +108,7 @@ class ContainerFiles:
         await self._run('mkdir -p "${1%/*}/" && cat >"$1"', path, stdin=data)
 
     async def _run(self, script: str, *arguments: str, stdin: bytes | None = None) -> bytes:
-        if stdin is not None:  # By count, as `docker exec` can lose the end of its input.
+        if stdin is not None:  # By count, as the engine can lose the end of its input.
             script = f"head -c {len(stdin)} | {{ {script}; }}"
         process = self._container.spawn([self._container.shell, "-c", script, "sh", *arguments])
         output = process.output = Capture(MAX_COPY + (1 << 20))

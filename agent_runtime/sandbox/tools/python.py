@@ -18,6 +18,8 @@ CellResult = tuple[int, tuple[Image, ...]]
 
 
 class PythonKernel:
+    """Runs cells in an interpreter that keeps its variables, and restarts it when it dies."""
+
     def __init__(self, container: Container) -> None:
         self._container = container
         self._kernel: WorkerProcess | None = None
@@ -86,6 +88,8 @@ def _take_reply(kernel: WorkerProcess) -> CellResult | None:
     line, kernel.reply = kernel.reply, bytearray()
     try:
         reply = json.loads(line)
+        if count := int(reply["images_left_out"]):
+            kernel.remarks.append(f"Images left out: {count}. A cell may show 8, of 2 MiB each.")
         return int(reply["exit_code"]), tuple(Image(base64.b64decode(x)) for x in reply["images"])
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None

@@ -20,6 +20,8 @@ _EXPORT = re.compile(
 
 @dataclass(frozen=True)
 class ShellState:
+    """The directory and exported variables that carry over from one command to the next."""
+
     home: str
     directory: str
     variables: dict[str, str] = field(default_factory=dict)
@@ -32,13 +34,15 @@ class ShellState:
 
 
 class Shell:
+    """Runs commands, and merges the changes that concurrent ones make to the shell's state."""
+
     def __init__(self, container: Container) -> None:
         self.state = ShellState(container.launch.directory, container.launch.directory)
         self._container = container
         self._set_by: dict[str, int] = {}
 
-    async def run(self, command: str, start: ShellState, ticket: int, seconds: float) -> Execution:
-        """Run from `start`. Where calls change the same thing, the highest `ticket` wins."""
+    async def run(self, command: str, start: ShellState, number: int, seconds: float) -> Execution:
+        """Run from `start`. Where calls change the same thing, the highest `number` wins."""
         check_argument("The command", command)
         shell = self._container.shell
         # Out of the way of the command's own descriptors. A POSIX shell has only ten.
@@ -54,11 +58,11 @@ class Shell:
         process = self._container.spawn([shell, "-c", script, shell.rpartition("/")[2], command])
         code = await process.finish(seconds)
         saved = process.reply.decode(errors="surrogateescape").split("\0")
-        if len(saved) >= 5 and not self._merge(start, saved[1], saved[-3], saved[-2], ticket):
+        if len(saved) >= 5 and not self._merge(start, saved[1], saved[-3], saved[-2], number):
             process.remarks.append("The exported variables are too large, and were not kept.")
         return process.take(code)
 
-    def _merge(self, start: ShellState, before: str, cwd: str, after: str, ticket: int) -> bool:
+    def _merge(self, start: ShellState, before: str, cwd: str, after: str, number: int) -> bool:
         if max(len(before), len(after)) > 2 * MAX_COMMAND:
             return False
         old, new = dict(_EXPORT.findall(before)), dict(_EXPORT.findall(after))
@@ -67,8 +71,8 @@ class Shell:
         changes.pop("PWD", None)
         if cwd != start.directory:
             changes["PWD"] = cwd
-        changes = {name: to for name, to in changes.items() if self._set_by.get(name, 0) < ticket}
-        stamps = dict.fromkeys(changes, ticket)
+        changes = {name: to for name, to in changes.items() if self._set_by.get(name, 0) < number}
+        stamps = dict.fromkeys(changes, number)
         directory = changes.pop("PWD", self.state.directory)
         merged = ShellState(start.home, directory, self.state.variables | changes)
         if len(merged.restore().encode(errors="surrogateescape")) > MAX_COMMAND:

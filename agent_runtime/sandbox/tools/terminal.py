@@ -16,6 +16,8 @@ MAX_SECONDS = 10.0
 
 
 class InteractiveShell:
+    """Types into a shell on a pseudo-terminal, which stays open between calls."""
+
     def __init__(self, container: Container) -> None:
         self._container = container
         self._process: Process | None = None

@@ -1,4 +1,4 @@
-"""A request's line to its client: progress, and questions for the user.
+"""What a client hears during a request: progress, and questions for the user.
 
 The handshake revisions of MCP let a server ask in the middle of a request. From 2026-07-28 it
 answers with its questions instead, and the client sends the request again with the replies. So the
@@ -34,7 +34,10 @@ _FORM = {
 
 
 class RequestChannel:
-    """`parked` holds the client's exchanges that wait for it to come back with replies."""
+    """Sends one request's progress and approval questions to its client.
+
+    `parked` holds the client's requests that wait for it to come back with replies.
+    """
 
     _work: asyncio.Task[types.CallToolResult]
     _replies: asyncio.Future[Replies]
@@ -49,6 +52,7 @@ class RequestChannel:
         self._request = params.name, params.arguments
         self._outbox = asyncio.Queue[str | types.InputRequiredResult | None]()
         self._status, self._reports = "Working", 0
+        self._notices: dict[str, None] = {}
 
     async def begin(self, work: asyncio.Task[types.CallToolResult]) -> Answer:
         self._work = work
@@ -79,7 +83,13 @@ class RequestChannel:
             case events.CallEnd(call):
                 self.tell(f"{call.name} {'is done' if call.error is None else 'failed'}")
             case events.Notice(text):
+                self._notices[text] = None
                 self.tell(text)
+
+    @property
+    def notice(self) -> str:
+        """The request's notices so far, for its result, since a client may ignore progress."""
+        return "\n".join(self._notices)
 
     @property
     def can_ask(self) -> bool:

@@ -28,7 +28,7 @@ _EDGE = 512
 
 async def serve_stdio(service: SharedAgent) -> None:
     wire: Any = _Wire()
-    client = ClientState(service)
+    client = ClientState(service, service.scopes[0])
     server = server_for(client)
     try:
         async with stdio_server(wire, wire) as (read, write):

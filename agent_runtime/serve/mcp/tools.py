@@ -39,6 +39,8 @@ class _Closed(BaseModel):
 
 
 class ToolRequest(_Closed):
+    """The validated arguments of one of the server's tools, and what it does with them."""
+
     @abstractmethod
     async def run(self, client: ClientState, exchange: RequestChannel) -> types.CallToolResult: ...
 
@@ -53,12 +55,14 @@ class RunAgent(ToolRequest):
         agent = client.service.agent
         async with client.conversation(self.conversation) as conversation:
             exchange.tell("Starting the agent")
-            async with aclosing(agent.astream(self.prompt, conversation=conversation)) as events:
+            async with aclosing(
+                agent.astream(self.prompt, conversation=conversation, cache_scope=client.scope)
+            ) as events:
                 async for event in events:
                     exchange.show(event)
             assert isinstance(event, Done)
             result = event.result
-            files = [result.files]  # Each sitting gives only those made since the last.
+            files = [result.files]  # A resumed run gives only those made since it paused.
             while result.pending and exchange.can_ask:
                 try:
                     decisions = await exchange.ask(result.pending)
@@ -70,7 +74,7 @@ class RunAgent(ToolRequest):
                     )
                 result = await agent.aresume(conversation, decisions, on_event=exchange.show)
                 files.append(result.files)
-        return results.of_run(result, files, client.take_notice(self.conversation))
+        return results.of_run(result, files, exchange.notice)
 
 
 class SearchTools(ToolRequest):
@@ -79,11 +83,13 @@ class SearchTools(ToolRequest):
     query: str = Field(description="What you want to do, in plain words.")
 
     async def run(self, client: ClientState, exchange: RequestChannel) -> types.CallToolResult:
-        async with client.turn:
+        async with client.slots:
             return results.of_search(await client.service.search(self.query))
 
 
 class RequestedCall(_Closed):
+    """One call."""
+
     name: str = Field(max_length=1024, description="A name that search_tools gave.")
     arguments: dict[str, Any] = Field(default_factory=dict)
 
@@ -99,7 +105,10 @@ class CallTools(ToolRequest):
         approve = await _approver(calls, client, exchange)
         async with client.conversation(self.conversation) as conversation:
             run = RunContext(
-                conversation.session, emit=from_any_thread(exchange.show), approve=approve
+                conversation.session,
+                cache_scope=client.scope,
+                emit=from_any_thread(exchange.show),
+                approve=approve,
             )
             find, tracing = client.service.find, TracingHook("", conversation.id)
             hooks = HookChain([*client.service.agent.hooks, ApprovalHook(find), tracing])
@@ -110,7 +119,7 @@ class CallTools(ToolRequest):
                 await executor.wait()
             finally:
                 await executor.cancel()
-        return results.of_calls(executor.calls, client.take_notice(self.conversation))
+        return results.of_calls(executor.calls, exchange.notice)
 
 
 async def _approver(

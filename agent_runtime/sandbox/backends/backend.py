@@ -1,19 +1,18 @@
 """Chooses between Docker and bubblewrap."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.sandbox.backends.bubblewrap import Bubblewrap
 from agent_runtime.sandbox.backends.container import Container
-from agent_runtime.sandbox.backends.docker import Docker
-from agent_runtime.sandbox.host import BackendUnavailable
 from agent_runtime.sandbox.settings import SandboxSettings
 
 
 @runtime_checkable
 class SandboxBackend(Protocol):
-    """Making one checks that it works here, and raises `BackendUnavailable` if not."""
+    """Starts containers. Making one checks that it works here, and raises `SandboxError` if not."""
 
     name: str
     version: str
@@ -26,7 +25,13 @@ class SandboxBackend(Protocol):
         """Start one container, in the background."""
 
 
-_BACKENDS: dict[str, type[Docker | Bubblewrap]] = {"docker": Docker, "bubblewrap": Bubblewrap}
+def _docker() -> SandboxBackend:
+    from agent_runtime.sandbox.backends.docker import Docker  # The SDK is slow to import.
+
+    return Docker()
+
+
+_BACKENDS: dict[str, Callable[[], SandboxBackend]] = {"docker": _docker, "bubblewrap": Bubblewrap}
 
 
 def choose(name: str | None, *, needs_docker: bool = False) -> SandboxBackend:
@@ -39,13 +44,15 @@ def choose(name: str | None, *, needs_docker: bool = False) -> SandboxBackend:
     for candidate in ["docker"] if needs_docker else [name] if name else _BACKENDS:
         try:
             return _BACKENDS[candidate]()
-        except BackendUnavailable as reason:
+        except SandboxError as reason:
             reasons.append(str(reason))
     raise SandboxError(" ".join(["No sandbox is available.", *reasons]))
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Which back end a `Sandbox` would use here."""
+
     backend: str | None
     """Its name, or `None` when neither works."""
     message: str
