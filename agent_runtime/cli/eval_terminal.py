@@ -69,14 +69,14 @@ def terminal_bench(args: Args, terminal: Terminal) -> None:
     """Run the Terminal-Bench tasks in the folder PATH."""
     from agent_runtime.evals.terminal.job import Job
     from agent_runtime.evals.terminal.suite import find_tasks
-    from agent_runtime.evals.terminal.task import Options
+    from agent_runtime.evals.terminal.task import TaskOptions
     from agent_runtime.evals.terminal.workers import WorkerConfig
 
     if args.workers and not args.ray:
         raise ConfigError("--workers is for --ray. On one machine, use --concurrency.")
     configuration, path = _configuration(args, terminal), Path(args.path).resolve()
-    options = Options(
-        stand_ins=dict(args.base_image),
+    options = TaskOptions(
+        base_images=dict(args.base_image),
         variables=dict(args.env),
         no_network=args.no_network,
         force_build=args.force_build,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from agent_runtime.errors import ConfigError
 from agent_runtime.evals.terminal.scores import interval, pass_at, summarise
 from agent_runtime.evals.terminal.suite import find_tasks, load_task
-from agent_runtime.evals.terminal.task import Options, TaskError, Unsupported
+from agent_runtime.evals.terminal.task import TaskError, TaskOptions, Unsupported
 from agent_runtime.evals.terminal.trial import TerminalTrial
 from agent_runtime.evals.terminal.verifier import OUTPUT, read_rewards
 from tests.terminal.support import harbor, write
@@ -18,18 +18,18 @@ SUMMARY = "FAILED in the log\n=== short test summary info ===\n"
 
 def version_1(folder, compose):
     files = {"task.yaml": "instruction: Go.", "run-tests.sh": "", "docker-compose.yaml": compose}
-    return load_task(write(folder, files), Options())
+    return load_task(write(folder, files), TaskOptions())
 
 
 def test_files_saved_on_windows_give_the_same_task(tmp_path):
     text = "<!-- a CANARY line -->\n# canary 2\n\n# Title\nFeed the canary.\n"
     harbor(tmp_path, 'memory = "1G"\n[agent]\nuser = 0\n', files={"instruction.md": text})
-    task = load_task(tmp_path, Options())
+    task = load_task(tmp_path, TaskOptions())
     assert task.steps[0].instruction == "# Title\nFeed the canary."
     assert (task.main.options["mem_limit"], task.steps[0].agent.user) == (1 << 30, "0")
     for file in tmp_path / "task.toml", tmp_path / "instruction.md":
         file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert load_task(tmp_path, Options()) == task
+    assert load_task(tmp_path, TaskOptions()) == task
 
 
 def test_no_task_or_compose_file_is_passed_over_in_silence(tmp_path, caplog):
@@ -39,7 +39,9 @@ def test_no_task_or_compose_file_is_passed_over_in_silence(tmp_path, caplog):
     write(tmp_path / "b", old | {"Docker-Compose.yaml": closed})
     write(tmp_path / "c", old | {"docker-compose.yml": closed})
     write(tmp_path / "d", {"task.yml": "instruction: Go."})
-    tasks = {e.name: load_task(e.folder, Options()) for e in find_tasks(tmp_path, Options())}
+    tasks = {
+        e.name: load_task(e.folder, TaskOptions()) for e in find_tasks(tmp_path, TaskOptions())
+    }
     assert {name: task.network for name, task in tasks.items()} == {"a": 0, "b": 0, "c": 1}
     assert "docker-compose.yml is not read" in caplog.text and "task.yml is not" in caplog.text
 
@@ -59,7 +61,7 @@ def test_no_task_or_compose_file_is_passed_over_in_silence(tmp_path, caplog):
 )
 def test_what_cannot_run_is_named(tmp_path, toml, error, words):
     with pytest.raises(error, match=words):
-        load_task(harbor(tmp_path, toml), Options())
+        load_task(harbor(tmp_path, toml), TaskOptions())
 
 
 @pytest.mark.parametrize("line", ["privileged: true", "volumes: [./a:/a]", "network_mode: host"])
@@ -84,7 +86,7 @@ def test_filters(tmp_path):
         harbor(tmp_path / name, f'[metadata]\ndifficulty = "{level}"')
 
     def names(path=tmp_path, **filters):
-        return [entry.name for entry in find_tasks(path, Options(), **filters)]
+        return [entry.name for entry in find_tasks(path, TaskOptions(), **filters)]
 
     assert names() == ["a1", "a2", "set/b"]
     assert names(tmp_path / "a2") == names(include=["a*"], exclude=["*1"]) == ["a2"]
@@ -96,7 +98,7 @@ def test_filters(tmp_path):
 
 
 def test_rewards(tmp_path):
-    task = load_task(harbor(tmp_path), Options())
+    task = load_task(harbor(tmp_path), TaskOptions())
 
     def read(**files):
         logs = {f"verifier/reward.{kind}": data for kind, data in files.items()}
@@ -146,11 +148,11 @@ def test_a_link_does_not_bring_the_host_s_files_in(tmp_path, name):
     task = harbor(tmp_path / "t", files={"environment/x": ""})
     (task / name).rename(task / "inner")
     (task / name).symlink_to("inner")
-    load_task(task, Options())
+    load_task(task, TaskOptions())
     (task / "inner").rename(tmp_path / "outer")
     (task / "inner").symlink_to(tmp_path / "outer")
     with pytest.raises(Unsupported, match=f"the link {name}"):
-        load_task(task, Options())
+        load_task(task, TaskOptions())
 
 
 def test_compose_with_unset_variables_or_other_files(tmp_path):

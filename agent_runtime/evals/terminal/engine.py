@@ -11,7 +11,7 @@ from pathlib import Path
 from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import SandboxError
 from agent_runtime.evals.reading import read_text
-from agent_runtime.evals.terminal.task import Build, Options, Service, Task, TaskError, refuse
+from agent_runtime.evals.terminal.task import Build, Service, Task, TaskError, TaskOptions, refuse
 from agent_runtime.sandbox.backends.docker_client import DockerClient
 from agent_runtime.sandbox.host import digest, progress, warn_once
 
@@ -34,21 +34,21 @@ class TaskImage:
 class TaskEngine:
     """Pulls and builds the images of tasks on a Docker engine, once for all trials."""
 
-    def __init__(self, options: Options, client: DockerClient, has_bridge: bool) -> None:
+    def __init__(self, options: TaskOptions, client: DockerClient, has_bridge: bool) -> None:
         self.options, self.client, self._has_bridge = options, client, has_bridge
         self._images: dict[str, TaskImage] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._stand_in_ids: list[str] = []
+        self._base_image_ids: list[str] = []
 
     @classmethod
-    async def connect(cls, options: Options) -> "TaskEngine":
+    async def connect(cls, options: TaskOptions) -> "TaskEngine":
         client = await in_thread(DockerClient)
         networks = await client.call(lambda sdk: sdk.networks.list())
         engine = cls(options, client, any(network.name == "bridge" for network in networks))
-        for named, local in sorted(options.stand_ins.items()):
+        for named, local in sorted(options.base_images.items()):
             if not (image := await engine._inspect(local)):
                 raise TaskError(f"Docker has no image {local}, the stand-in for {named}.")
-            engine._stand_in_ids += [named, image.id]
+            engine._base_image_ids += [named, image.id]
         return engine
 
     def gives_network(self, task: Task) -> bool:
@@ -61,10 +61,13 @@ class TaskEngine:
         """Pull or build it, unless it is there. `version` is the digest of the task's files."""
         source = service.source
         if isinstance(source, str):
-            tag = self.options.stand_ins.get(source, source)
+            tag = self.options.base_images.get(source, source)
         else:
             key = digest(
-                version, service.name, repr((source.arguments, source.target)), *self._stand_in_ids
+                version,
+                service.name,
+                repr((source.arguments, source.target)),
+                *self._base_image_ids,
             )
             tag = f"agent-runtime-task:{key}"
         async with self._locks[tag]:
@@ -97,7 +100,7 @@ class TaskEngine:
         )
         refuse({"a build from outside the task's folder": not inside})
         text = _NAMED_IMAGE.sub(
-            lambda match: match[1] + self.options.stand_ins.get(match[2], match[2]),
+            lambda match: match[1] + self.options.base_images.get(match[2], match[2]),
             read_text(build.dockerfile),
         )
         offline = self.options.no_network or not self._has_bridge

@@ -17,12 +17,12 @@ from agent_runtime.evals.terminal.compose import read_compose
 from agent_runtime.evals.terminal.task import (
     Build,
     Healthcheck,
-    Options,
     Phase,
     Service,
     Step,
     Task,
     TaskError,
+    TaskOptions,
     find,
     refuse,
     require,
@@ -84,7 +84,7 @@ class _File(Table):
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"
 
 
-def read_task(file: Path, options: Options) -> Task:
+def read_task(file: Path, options: TaskOptions) -> Task:
     folder, spec = file.parent, read_data(file, _File)
     refuse(_lacking(spec))
     setting, files = spec.environment, folder / "environment"
@@ -139,7 +139,7 @@ def _lacking(spec: _File) -> dict[str, object]:
     }
 
 
-def _main(folder: Path, setting: _Environment, options: Options) -> Service:
+def _main(folder: Path, setting: _Environment, options: TaskOptions) -> Service:
     build = Build(folder / "environment", folder / "environment/Dockerfile")
     forced = options.force_build and build.dockerfile.exists()
     limits: dict[str, object] = {"environment": _filled(setting.env, options.variables)}
@@ -153,7 +153,7 @@ def _main(folder: Path, setting: _Environment, options: Options) -> Service:
     return Service("main", build if forced else setting.docker_image or build, limits)
 
 
-def _step(root: Path, spec: _File, own: _Step, options: Options) -> Step:
+def _step(root: Path, spec: _File, own: _Step, options: TaskOptions) -> Step:
     """A task without steps is one step with no name."""
     folder = root / "steps" / own.name if own.name else root
     tests = tuple(t for t in dict.fromkeys([root / "tests", folder / "tests"]) if t.is_dir())

@@ -18,7 +18,7 @@ from agent_runtime.errors import ConfigError, SandboxError
 from agent_runtime.evals.report import Section
 from agent_runtime.evals.runner import CONFIGURATION, RESULTS, ResultsFolder, run_all
 from agent_runtime.evals.terminal.scores import summarise
-from agent_runtime.evals.terminal.suite import Entry
+from agent_runtime.evals.terminal.suite import TaskEntry
 from agent_runtime.evals.terminal.trial import TRAJECTORY, Outcome, TerminalTrial
 from agent_runtime.evals.terminal.workers import Attempt, WorkerConfig, worker_slots
 from agent_runtime.sandbox.host import digest, log
@@ -32,7 +32,7 @@ _FREE = {"path", "attempts", "concurrency", "ray", "workers", "task", "exclude",
 class Job:
     """The trials to run, and where to run them."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[TaskEntry]
     worker: WorkerConfig
     configuration: Mapping[str, Any]
     """The settings as they appear in the results."""
@@ -128,7 +128,7 @@ def _place(task: str, attempt: int) -> str:
     return f"trials/{task}/{attempt}"
 
 
-def _load(folder: ResultsFolder, entry: Entry, attempt: int) -> TerminalTrial | None:
+def _load(folder: ResultsFolder, entry: TaskEntry, attempt: int) -> TerminalTrial | None:
     """The saved trial, unless its task has changed since."""
     with suppress(ValueError):
         trial = _TRIAL.validate_python(folder.read(f"{_place(entry.name, attempt)}/result.json"))

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.evals.terminal import harbor_format, v1_format
-from agent_runtime.evals.terminal.task import Options, Task, TaskError, find, refuse
+from agent_runtime.evals.terminal.task import Task, TaskError, TaskOptions, find, refuse
 
 _FORMATS = {"task.toml": harbor_format.read_task, "task.yaml": v1_format.read_task}
 MAX_DEPTH = 4
 
 
 @dataclass(frozen=True)
-class Entry:
+class TaskEntry:
     """A task that was found on disk and has not been read yet."""
 
     name: str
@@ -24,7 +24,7 @@ class Entry:
     """A hash of its files, so that a changed task is built and run again."""
 
 
-def load_task(folder: Path, options: Options) -> Task:
+def load_task(folder: Path, options: TaskOptions) -> Task:
     if not (file := _task_file(folder)):
         raise TaskError(f"{folder} has no {' or '.join(_FORMATS)}.")
     task = _FORMATS[file.name.lower()](file, options)
@@ -48,13 +48,13 @@ def _outside(task: Task) -> list[Path]:
 
 def find_tasks(
     path: Path,
-    options: Options,
+    options: TaskOptions,
     *,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
     tags: Sequence[str] = (),
     limit: int | None = None,
-) -> list[Entry]:
+) -> list[TaskEntry]:
     """The task at `path`, or those under it, in the order of their names."""
     root = path.resolve()
     try:
@@ -76,7 +76,7 @@ def find_tasks(
         ]
         if not names:
             raise ConfigError(f"The filters leave none of the {len(found)} tasks.")
-        return [Entry(name, found[name], _digest(found[name])) for name in names[:limit]]
+        return [TaskEntry(name, found[name], _digest(found[name])) for name in names[:limit]]
     except OSError as error:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
@@ -92,7 +92,7 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _has_tag(folder: Path, options: Options, tags: Sequence[str]) -> bool:
+def _has_tag(folder: Path, options: TaskOptions, tags: Sequence[str]) -> bool:
     try:
         own = load_task(folder, options).tags
     except AgentRuntimeError:

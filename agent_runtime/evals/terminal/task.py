@@ -37,13 +37,15 @@ def require(file: Path) -> Path:
 
 
 def refuse(features: Mapping[str, object]) -> None:
-    """Raise for those of the named features that are true."""
+    """Raise `Unsupported` if a task uses any of these features."""
     if needed := [name for name, used in features.items() if used]:
         raise Unsupported(f"Not supported: {'; '.join(needed)}.")
 
 
 @dataclass(frozen=True)
 class Build:
+    """The inputs of an image build."""
+
     context: Path
     dockerfile: Path
     arguments: Mapping[str, str] = field(default_factory=dict)
@@ -62,13 +64,15 @@ class Service:
     command: tuple[str, ...] = KEEP_ALIVE
     aliases: tuple[str, ...] = ()
     one_shot: bool = False
-    """Others wait for it to end well."""
+    """Other services wait for it to exit with status 0."""
     checked: bool = False
     """The compose file gives it a health check."""
 
 
 @dataclass(frozen=True)
 class Healthcheck:
+    """A command that must succeed in the container before the agent starts."""
+
     command: str
     interval_sec: float = 5
     timeout_sec: float = 30
@@ -79,6 +83,8 @@ class Healthcheck:
 
 @dataclass(frozen=True)
 class Phase:
+    """The time limit, user and environment variables of the agent or the verifier."""
+
     seconds: float | None
     user: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -86,6 +92,8 @@ class Phase:
 
 @dataclass(frozen=True)
 class Step:
+    """One instruction, with its tests and its solution. Most tasks have one step."""
+
     instruction: str
     agent: Phase
     verifier: Phase
@@ -102,6 +110,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Task:
+    """The containers and steps of a Terminal-Bench task."""
+
     folder: Path
     format: Literal["harbor", "v1"]
     main: Service
@@ -120,13 +130,13 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Options:
-    """What a run changes about every task."""
+class TaskOptions:
+    """The command's settings that apply to every task."""
 
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    base_images: Mapping[str, str] = field(default_factory=dict)
     """The local image to use for each image that a task names."""
     variables: Mapping[str, str] = field(default_factory=dict)
-    """All that a task's `${NAME}` may read."""
+    """The only variables that a task's `${NAME}` can read."""
     no_network: bool = False
     force_build: bool = False
     timeout_multiplier: float = 1

@@ -14,7 +14,7 @@ from agent_runtime.evals.runner import Trial
 from agent_runtime.evals.terminal import agents, oracle, verifier
 from agent_runtime.evals.terminal.engine import TaskEngine
 from agent_runtime.evals.terminal.environment import Environment, started
-from agent_runtime.evals.terminal.suite import Entry, load_task
+from agent_runtime.evals.terminal.suite import TaskEntry, load_task
 from agent_runtime.evals.terminal.task import Phase, Step, Task, Unsupported
 from agent_runtime.messages import Usage, UserMessage, encodable
 from agent_runtime.sandbox import Sandbox
@@ -43,21 +43,23 @@ Outcome = tuple[TerminalTrial, dict[str, bytes]]
 
 
 class TrialRun:
-    def __init__(self, engine: TaskEngine, player: TrialAgent, model: str) -> None:
-        self._engine, self._player, self._model = engine, player, model
+    """Runs one trial, and keeps its transcript, logs and timings even if it fails."""
+
+    def __init__(self, engine: TaskEngine, agent: TrialAgent, model: str) -> None:
+        self._engine, self._agent, self._model = engine, agent, model
         self._transcript = agents.Transcript()
         self._files: dict[str, bytes] = {}
         self._seconds: dict[str, float] = {}
         self._graded: list[verifier.Rewards] = []
         self._error: str | None = None
 
-    async def run(self, entry: Entry, attempt: int) -> Outcome:
+    async def run(self, entry: TaskEntry, attempt: int) -> Outcome:
         trial = TerminalTrial(entry.name, attempt, entry.digest, "error")
         try:
             with self._timing("total"):
                 task = load_task(entry.folder, self._engine.options)
                 trial = replace(trial, network=self._engine.gives_network(task))
-                await self._play(task, entry.digest)
+                await self._run_steps(task, entry.digest)
             trial = self._scored(trial, task)
         except Unsupported as error:
             trial, self._error = replace(trial, status="unsupported"), str(error)
@@ -75,7 +77,7 @@ class TrialRun:
         files = {f"logs/{name}": data for name, data in self._files.items()}
         return trial, {TRAJECTORY: done.to_json(self._model), **files}
 
-    async def _play(self, task: Task, version: str) -> None:
+    async def _run_steps(self, task: Task, version: str) -> None:
         with self._timing("build"):
             services = (*task.sidecars, task.main)
             images = [await self._engine.image(task, service, version) for service in services]
@@ -84,7 +86,7 @@ class TrialRun:
             with self._timing("start"):
                 environment = await stack.enter_async_context(started(self._engine, task, images))
                 await environment.await_health(task.healthcheck, None)
-            for step in map(self._stretched, task.steps):
+            for step in map(self._scale_timeouts, task.steps):
                 with self._timing("start"):
                     await self._set_up(environment, step)
                 sandbox = await self._act(environment, task, step, stack)
@@ -111,11 +113,11 @@ class TrialRun:
         self, environment: Environment, task: Task, step: Step, stack: AsyncExitStack
     ) -> Sandbox | None:
         """An agent that times out or raises is graded all the same."""
-        if self._player == "nop":
+        if self._agent == "nop":
             self._transcript.messages.append(UserMessage(step.instruction))
             return None
         with self._timing("start"):
-            if isinstance(self._player, str):
+            if isinstance(self._agent, str):
                 variables = {"DEBIAN_FRONTEND": "noninteractive", **task.solution_variables}
                 sandbox = environment.sandbox(replace(step.agent, variables=variables), _NO_TIMEOUT)
                 await stack.enter_async_context(sandbox)
@@ -123,7 +125,7 @@ class TrialRun:
             else:
                 sandbox = environment.sandbox(step.agent, self._engine.options.command_timeout)
                 await stack.enter_async_context(sandbox)
-                if (agent := agents.agent_for(self._player, sandbox)) is not self._player:
+                if (agent := agents.agent_for(self._agent, sandbox)) is not self._agent:
                     await stack.enter_async_context(agents.opened(agent))
                 work = partial(agents.attempt, agent, sandbox, step.instruction)
         try:
@@ -139,7 +141,7 @@ class TrialRun:
                 self._error = f"The agent failed: {_describe(error)}"
         return sandbox
 
-    def _stretched(self, step: Step) -> Step:
+    def _scale_timeouts(self, step: Step) -> Step:
         def scaled(phase: Phase) -> Phase:
             factor = self._engine.options.timeout_multiplier
             return replace(phase, seconds=phase.seconds and phase.seconds * factor)

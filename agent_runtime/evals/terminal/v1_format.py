@@ -9,11 +9,11 @@ from agent_runtime.evals.reading import Positive, Table, read_data
 from agent_runtime.evals.terminal.compose import read_compose
 from agent_runtime.evals.terminal.task import (
     Build,
-    Options,
     Phase,
     Service,
     Step,
     Task,
+    TaskOptions,
     find,
     refuse,
     require,
@@ -39,7 +39,7 @@ class _File(Table):
     run_tests_in_same_shell: bool = False
 
 
-def read_task(file: Path, options: Options) -> Task:
+def read_task(file: Path, options: TaskOptions) -> Task:
     folder, spec = file.parent, read_data(file, _File)
     refuse({f"parser_name: {spec.parser_name}": spec.parser_name != "pytest"})
     main = Service(

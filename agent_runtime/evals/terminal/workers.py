@@ -23,13 +23,13 @@ from agent_runtime.agent import Agent
 from agent_runtime.errors import AgentRuntimeError, ConfigError
 from agent_runtime.evals.terminal import agents
 from agent_runtime.evals.terminal.engine import TaskEngine
-from agent_runtime.evals.terminal.suite import Entry
-from agent_runtime.evals.terminal.task import Options
+from agent_runtime.evals.terminal.suite import TaskEntry
+from agent_runtime.evals.terminal.task import TaskOptions
 from agent_runtime.evals.terminal.trial import Outcome, TerminalTrial, TrialAgent, TrialRun
 from agent_runtime.sandbox.host import log
 
 MAX_TRIES = 3
-Attempt = tuple[Entry, int]
+Attempt = tuple[TaskEntry, int]
 Slot = Callable[[Attempt], Awaitable[Outcome]]
 """Runs one trial at a time."""
 
@@ -41,7 +41,7 @@ class WorkerConfig:
     load_agent: Callable[[], TrialAgent]
     model: str
     """The name for trajectories."""
-    options: Options
+    options: TaskOptions
 
 
 class TrialWorker:
@@ -85,7 +85,7 @@ class _Actor:
         self._worker = TrialWorker(config)
         self._opening: asyncio.Task[TrialWorker] | None = None
 
-    async def run(self, entry: Entry, attempt: int, archive: bytes) -> Outcome:
+    async def run(self, entry: TaskEntry, attempt: int, archive: bytes) -> Outcome:
         self._opening = self._opening or asyncio.create_task(self._worker.__aenter__())
         worker = await self._opening
         with tempfile.TemporaryDirectory() as parent:
