@@ -29,7 +29,7 @@ def test_32_results_of_a_megabyte_keep_the_passage_that_the_request_needs():
     Agent(model, [report]).run("What is each vault's combination?")
     assert model.count(model.prompts[1]) <= 4096
     for n, call in enumerate(model.prompts[1].messages[-1].calls):
-        assert f"branch {n} is {7000 + n}" in call.output and f"of m3.{n + 1} left" in call.output
+        assert f"branch {n} is {7000 + n}." in call.output and f"of m3.{n + 1} left" in call.output
 
 
 def test_recall_searches_and_pages_what_was_cut():

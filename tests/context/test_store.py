@@ -8,6 +8,7 @@ import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from hypothesis import given
@@ -71,13 +72,14 @@ def test_kills_at_random_points_lose_no_finished_step_and_repeat_no_call(log):
         calls = {"{step}.{part}".format(**c.arguments): c for step in steps for c in step}
         assert len(ran) == len(set(ran)) and set(ran) <= calls.keys()
         assert all(calls[line[6:]].error is None for line in lines if line.startswith("ended"))
-        assert all(f"result {n}" in c.output or "unknown" in c.error for n, c in calls.items())
+        for n, call in calls.items():
+            assert call.output == f"result {n} " * 30 or call.status == "interrupted"
         if not conversation.unfinished:
             break
         assert process.exitcode == -9
         kills += 1
     assert kills >= 3 and len(steps) == worker.STEPS and conversation.messages[-1].text == "Done."
-    assert any(call.error for call in calls.values()) and conversation.summary
+    assert any(call.status == "interrupted" for call in calls.values()) and conversation.summary
 
 
 def test_an_approval_resumes_in_another_process_with_its_limits(log):
@@ -167,10 +169,70 @@ def test_they_are_private_and_deleted_without_a_trace(home, tmp_path):
         store.delete("gone")
 
 
+def restored(name, folder):
+    """The file of a store, made from one of the dumps beside this one."""
+    with closing(sqlite3.connect(file := folder / "old.db")) as db:
+        db.executescript(Path(__file__).with_name(name).read_text())
+    return file
+
+
+def contents(file):
+    """A store's format, its conversations and its records, read without the runtime."""
+    with closing(sqlite3.connect(file)) as db:
+        [version] = db.execute("PRAGMA user_version").fetchone()
+        parts = {row[:3]: json.loads(row[3]) for row in db.execute("SELECT * FROM parts")}
+        return version, db.execute("SELECT * FROM conversations").fetchall(), parts
+
+
+@pytest.mark.parametrize("name", ["format_1.sql", "format_1_outcomes.sql", "format_2.sql"])
+def test_opening_a_store_changes_nothing_but_missing_statuses(name, tmp_path):
+    _, rows, parts = contents(file := restored(name, tmp_path))
+    Conversations(file)
+    version, rows_after, parts_after = contents(file)
+    assert (version, rows_after, parts_after.keys()) == (2, rows, parts.keys())
+    for key, record in parts.items():
+        failed = "status" not in record and record.get("error") is not None
+        assert parts_after[key] == (record | {"status": ANY} if failed else record)
+
+
+@pytest.mark.parametrize("name", ["format_1_outcomes.sql", "format_2.sql"])
+def test_each_stored_call_has_its_status_and_only_the_waiting_one_runs(name, tmp_path, log):
+    conversation = Conversations(restored(name, tmp_path)).find("trip")
+    steps = [m.calls for m in conversation.messages if isinstance(m, ToolResultsMessage)]
+    assert [[call.status for call in calls] for calls in steps] == [
+        ["ok"],  # It has an argument named "error".
+        ["error"],
+        ["timed_out"],
+        ["refused"],
+        ["interrupted"],
+        ["waiting", "ok"],
+    ]
+    assert [call.arguments for call in conversation.pending] == [{"amount": 5}]
+    result = Agent(ScriptedModel(["Fine."]), [worker.pay]).resume(conversation, True)
+    assert (result.output, log.read_text()) == ("Fine.", "paid 5\n")
+
+
+def test_a_damaged_conversation_does_not_stop_the_migration(tmp_path):
+    with closing(sqlite3.connect(file := restored("format_1.sql", tmp_path))) as db, db:
+        db.execute("INSERT INTO conversations VALUES ('bad', 'r', 0, 0, '', 1, '{')")
+        db.execute("INSERT INTO parts VALUES ('bad', 0, 0, ?)", ['{"error": "cut'])
+    store = Conversations(file)
+    assert [call.name for call in store.find("trip").pending] == ["pay"]
+    with pytest.raises(StoreError, match="damaged"):
+        store.find("bad")
+
+
+def test_format_2_opens_whole(tmp_path):
+    _, _, parts = contents(file := restored("format_2.sql", tmp_path))
+    messages = Conversations(file).export("trip")["messages"]
+    for (_, position, part), record in parts.items():
+        loaded = messages[position] if "role" in record else messages[position]["calls"][part]
+        assert {key: loaded[key] for key in record} == record
+    assert (len(messages), messages[1]["thought"]) == (13, "One at a time.")
+
+
 def test_format_1_opens_whole(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "old.db")) as db:
-        db.executescript(Path(__file__).with_name("format_1.sql").read_text())
-    store = Conversations(tmp_path / "old.db")
+    store = Conversations(restored("format_1.sql", tmp_path))
     request, _, results = store.export("trip")["messages"]
     assert request["documents"] == [{"name": "plan.txt", "text": "Leave on Friday."}]
     assert [call["output"] for call in results["calls"]] == ["", "A map."]
