@@ -22,6 +22,7 @@ from agent_runtime.messages import AssistantMessage, Prompt
 from agent_runtime.models.model import Model
 from evals.llama_server import MODEL
 from evals.speed.texts import CITIES
+from evals.tasks.answers import says
 
 BUDGET = 2048
 INSTRUCTIONS = "Reply in one short sentence."
@@ -69,6 +70,17 @@ def make_facts(chance: random.Random) -> list[Fact]:
         facts.append(Fact("results", text.format(value), question.format(order), value, order))
     chance.shuffle(facts)
     return facts
+
+
+def is_right(answer: str, fact: Fact, facts: list[Fact]) -> bool:
+    """It states the fact's value, does not deny it, and offers no other fact's value."""
+
+    def value(of: Fact) -> str | int:
+        return int(of.answer) if of.answer.isdigit() else of.answer
+
+    rivals = [value(other) for other in facts if other is not fact]
+    denial = rf"(?:not|\w+n't) (?:\w+ )?{fact.answer}"
+    return says(value(fact), never=[*rivals, denial])(answer) is None
 
 
 def filler(chance: random.Random, words: int) -> str:
@@ -139,10 +151,7 @@ def main() -> None:
             right, peak = dict.fromkeys(("messages", "results"), 0), 0
             for fact in facts:
                 answer, size = ask(agent, talk, fact, side)
-                found, peak = (
-                    fact.answer.lower() in answer.lower().replace(",", ""),
-                    max(peak, size),
-                )
+                found, peak = is_right(answer, fact, facts), max(peak, size)
                 right[fact.place] += found
                 if side == "ours" and not found:
                     print(f"  Missed: {fact.question} {fact.answer} {answer!r}")

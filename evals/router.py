@@ -46,10 +46,12 @@ def main() -> None:
         for name in names[number % 3 :] + names[: number % 3]:
             started = time.perf_counter()
             result = first_turn(sides[name], case, BUDGET)
-            calls = result.calls
+            calls = [(call.name, call.arguments) for call in result.calls]
             print(case.id, name, result.stop_reason, result.usage.output_tokens, file=sys.stderr)
             seconds[name] += time.perf_counter() - started
-            right[name] += is_right(case, [(call.name, call.arguments) for call in calls])
+            # Making no call is right for an irrelevant tool, but not if the model was cut off.
+            finished = bool(calls) or result.stop_reason == "answer"
+            right[name] += finished and is_right(case, calls)
     print(f"| Model | Right, of {len(cases)} | Seconds a case |\n|---|---|---|")
     for name in names:
         print(f"| {name.split('/')[-1]} | {right[name]} | {seconds[name] / len(cases):.2f} |")

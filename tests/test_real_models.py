@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from agent_runtime import Agent, Conversation, ToolError, load_model, tool
+from agent_runtime import Agent, Conversation, Hook, ToolError, load_model, tool
 from agent_runtime.cli.tool_files import load_tools
 from agent_runtime.evals.needle import evaluate_needle
 from evals.speed.texts import CITIES
+from evals.tasks.answers import picks, says
 from tests.attachments.support import reading
 from tests.real_parts import LARGE, SMALL
 
@@ -22,6 +24,20 @@ ROOT = Path(__file__).parents[1]
 def weather(city: str) -> str:
     """Current weather in a city."""
     return f"{len(city)} C"
+
+
+class Prompts(Hook):
+    """Keeps the prompt of each turn."""
+
+    def __init__(self):
+        self.seen = []
+
+    def before_turn(self, run, prompt):
+        self.seen.append(prompt)
+
+
+def names(tools):
+    return [definition.name for definition in tools]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +96,9 @@ def test_a_second_step_computes_only_its_new_tokens(model):
     with Agent(model, [weather]) as agent:
         events = list(agent.stream("Get the weather in Oslo and Nairobi."))
     result = events[-1].result
-    assert "4" in result.output and "7" in result.output
+    cities = dict.fromkeys(re.findall("Oslo|Nairobi", result.output))
+    degrees = dict.fromkeys(re.findall(r"(-?[\d.]+) ?(?:°C|C\b|degrees(?! F))", result.output))
+    assert dict(zip(cities, degrees, strict=True)) == {"Oslo": "4", "Nairobi": "7"}
     first, *later = (event for event in events if event.type == "prefill")
     second = next(event for event in later if event.total != first.total)
     assert second.done > first.total
@@ -88,14 +106,15 @@ def test_a_second_step_computes_only_its_new_tokens(model):
 
 def test_small_talk_gets_an_answer_and_no_call(model):
     result = Agent(model, [weather]).run("Who wrote Hamlet?")
-    assert "Shakespeare" in result.output and not result.calls
+    assert says("Shakespeare", never=["not"])(result.output) is None and not result.calls
 
 
 def test_a_tool_found_later_is_used(model):
-    with Agent(model, load_tools(ROOT / "tools"), max_tools=3, max_steps=2) as agent:
+    tools, prompts = load_tools(ROOT / "tools"), Prompts()
+    with Agent(model, tools, max_tools=3, max_steps=2, hooks=[prompts]) as agent:
         conversation = Conversation()
         first = agent.run("Find the prime factors of 91.", conversation=conversation)
-        assert "to_roman" not in [listing.name for listing in conversation.view.tools]
+        assert "to_roman" not in names(prompts.seen[-1].all_tools)
         second = agent.run("Now write 1987 in Roman numerals.", conversation=conversation)
     assert (second.calls[0].name, second.calls[0].output) == ("to_roman", "MCMLXXXVII")
     assert second.usage.cached_tokens > first.usage.peak_prompt_tokens
@@ -107,25 +126,25 @@ def test_a_tool_that_an_error_names_is_appended_and_used(model):
         """The label of a chapter."""
         raise ToolError(f"Retired. Call to_roman with the number {chapter}.")
 
-    with Agent(
-        model, [load_tools(ROOT / "tools"), chapter_label], max_tools=2, max_steps=2
-    ) as agent:
-        conversation = Conversation()
-        result = agent.run("Get the label of chapter 14.", conversation=conversation)
-    assert "to_roman" not in [listing.name for listing in conversation.view.tools]
+    tools, prompts = [load_tools(ROOT / "tools"), chapter_label], Prompts()
+    with Agent(model, tools, max_tools=2, max_steps=2, hooks=[prompts]) as agent:
+        result = agent.run("Get the label of chapter 14.")
+    first, second = prompts.seen
+    assert "to_roman" not in names(first.all_tools) and second.tools == first.tools
     assert (result.calls[-1].step, result.calls[-1].output) == (2, "XIV")
 
 
 def test_a_fact_survives_in_the_rolling_summary(model):
-    conversation = Conversation()
-    with Agent(model, instructions="Reply in one short sentence.", context_tokens=400) as agent:
+    conversation, prompts, brief = Conversation(), Prompts(), "Reply in one short sentence."
+    with Agent(model, instructions=brief, context_tokens=400, hooks=[prompts]) as agent:
         results = [agent.run("My locker code is 4817.", conversation=conversation)]
         while not conversation.summary:
             filler = "The train was late again, and the platform was crowded. " * 5
             results.append(agent.run(filler, conversation=conversation))
-        assert not any("locker" in message.text for message in conversation.view.messages[1:])
+        assert not any("locker" in message.text for message in prompts.seen[-1].messages[1:])
         results.append(agent.run("What is my locker code?", conversation=conversation))
-    assert "4817" in results[-1].output
+    assert says(4817)(conversation.summary) is None
+    assert set(re.findall(r"\d+", results[-1].output)) == {"4817"}
     assert max(result.usage.peak_prompt_tokens for result in results) <= 400
 
 
@@ -140,20 +159,22 @@ def output_of(*command):
 @pytest.mark.docker
 def test_the_main_job():
     printed = output_of("sh", ROOT / "examples/main_job.sh")
-    assert all(n in printed.replace(",", "") for n in ("3 3 7 11", "832040", "338350"))
+    _, tools, python = printed.split("\n> ")
+    assert says(r"(?<!\d, )3,? 3,? 7,? 11,? (?:and )?13", 832040)(tools) is None
+    assert says(338350)(python) is None
 
 
 def test_the_quickstart():
     example = ROOT / "examples/quickstart.py"
     assert example.read_text().partition("\n\n")[2] in (ROOT / "README.md").read_text()
-    assert "Lima" in output_of(sys.executable, example)
+    answer = output_of(sys.executable, example)
+    assert says("warmer")(answer) is None and picks("Lima", ["Oslo"], "warmer")(answer) is None
 
 
 @pytest.mark.docker
 def test_the_csv_example(tmp_path):
-    assert "9400" in output_of(sys.executable, ROOT / "examples/analyse_csv.py", tmp_path).replace(
-        ",", ""
-    )
+    printed = output_of(sys.executable, ROOT / "examples/analyse_csv.py", tmp_path)
+    assert says(9400)(printed.partition("\nSaved ")[0]) is None
     assert (tmp_path / "plot-1.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -172,14 +193,15 @@ def test_a_call_is_not_written_as_plain_text(model):
 def test_retrieval_keeps_a_small_model_from_searching_for_a_tool_that_it_has(model):
     with Agent(model, load_tools(ROOT / "tools"), max_steps=1) as agent:
         result = agent.run("Find the Roman numeral for 1987.")
-    assert [call.name for call in result.calls] == ["to_roman"]
+    assert [(call.name, call.output) for call in result.calls] == [("to_roman", "MCMLXXXVII")]
 
 
 def test_real_speech_is_transcribed_and_used(model, monkeypatch):
     monkeypatch.setenv("AGENT_RUNTIME_WHISPER", "openai/whisper-tiny")
     with Agent(model, instructions="Reply in one short sentence.") as agent:
         result = agent.run("Which surname is spoken?", attachments=[reading("0870")])
-    assert "Dashwood" in result.output and result.usage.audio_seconds > 5
+    assert says("Dashwood", never=["not"])(result.output) is None
+    assert result.usage.audio_seconds > 5
 
 
 def test_a_needle_is_found_in_a_long_attachment(model):

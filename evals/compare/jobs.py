@@ -142,10 +142,13 @@ def _share(verdicts: Iterable[bool]) -> Grade:
 
 
 def _named(answer: str, candidates: Iterable[str]) -> set[str]:
+    """The candidates that the answer names, unless it says "not" just before one."""
+    answer = re.sub(r"(?i)(?:\bnot|n't) (?:\w+ing )?(?:in |to |called )?\w+", "", answer)
     return {c for c in candidates if re.search(rf"\b{re.escape(c)}\b", answer, re.IGNORECASE)}
 
 
 def _states(answer: str, value: float) -> bool:
-    """To one decimal or better, and not as one entry of a whole table."""
-    numbers = {float(n.replace(",", "")) for n in re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", answer)}
-    return len(numbers) <= 3 and any(abs(number - value) <= 0.05 for number in numbers)
+    """To one decimal or better, and with no rival figure. The number of rows may be named."""
+    written = re.findall(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?", answer)
+    numbers = {float(number.replace(",", "")) for number in written} - {ROWS}
+    return bool(numbers) and all(abs(number - value) <= 0.05 for number in numbers)

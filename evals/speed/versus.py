@@ -50,7 +50,9 @@ def fan_out(args: Namespace) -> None:
 
     def task(ask: str, tool: Tool, values: Sequence[object]) -> Task:
         def is_right(calls: Calls) -> bool:
-            return sorted(str(v) for _, a in calls for v in a.values()) == sorted(map(str, values))
+            [key] = tool.parameters["properties"]
+            expected = [(tool.name, {key: value}) for value in values]
+            return len(calls) == len(expected) and all(call in calls for call in expected)
 
         return Task(f"{ask}: {', '.join(map(str, values))}.", [tool], is_right)
 

@@ -32,7 +32,7 @@ def test_fan_out_counts_missing_wrong_and_repeated_calls(instance, monkeypatch):
         grade = task.grade([Outcome(answer, wrong)])
         assert (grade["success"], grade["all calls right"]) == (share, False)
     assert success(task, [Outcome("", calls)]) == 0
-    for wrong in (", ".join(keys), keys[keys.index(odd) - 1], "None of them."):
+    for wrong in (", ".join(keys), keys[keys.index(odd) - 1], "None of them.", f"Not {odd}."):
         assert not task.grade([Outcome(wrong, calls)])["answer right"]
 
 
@@ -81,6 +81,7 @@ def test_conversation_needs_the_fact_that_was_told(instance):
     assert score(f"You said {value.upper()}." for value in told) == 1
     assert score([told[0], *["I do not know."] * 4]) == 0.2
     assert score(next(v for v in fact.values if v not in told) for fact in facts) == 0
+    assert score(f"It isn't {value}." for value in told) == 0
     assert score(" or ".join(fact.values) for fact in facts) == 0
 
 
@@ -97,6 +98,8 @@ def test_analysis_needs_the_figure_itself(instance):
 
     assert score(f"They sold {total:,} units.", f"It is ${average:.2f}.") == 1
     assert score(total, average) == 1
+    assert score(f"{total}, in 2,000 rows.", f"{average}, or about {average:.1f}.") == 1
+    assert score(f"{total} or {total + 1}", -average) == 0
     assert score(total + 1, average) == 0.5
     assert score(len(units), mean(float(row["price"]) for row in rows)) == 0
     assert score(f"1 2 3 {total}", "Run df.price.mean().") == 0

@@ -16,6 +16,7 @@ from agent_runtime.models.load import DEFAULT_MODEL
 from agent_runtime.models.model import GenerationParams
 from agent_runtime.run.output import output_for
 from agent_runtime.tools.schema import argument_fault
+from evals.tasks.answers import picks
 from tests.models.support import ONE_EACH, WEATHER, listing
 
 FIELDS = {
@@ -95,7 +96,11 @@ def test_a_run_returns_the_typed_value(families, case, tools):
     with Agent(model, tools, output_type=kind, max_parallel_calls=1) as agent:
         results = (agent.run(f"Try {attempt}.") for attempt in range(10))
         output = next(result.output for result in results if result.stop_reason == "answer")
-    assert output in kind.items if case == "choice" else isinstance(output, (type(value), int))
+    assert (
+        output in kind.items
+        if case == "choice"
+        else type(output) in ((float, int) if type(value) is float else (type(value),))
+    )
     assert case != "regex" or re.fullmatch(kind.pattern, output)
 
 
@@ -153,5 +158,6 @@ def test_the_default_model_with_its_real_weights():
 
     with Agent(DEFAULT_MODEL, [temperature], max_steps=4) as agent:
         result = agent.run("Which is warmer now, Oslo or Lima?")
-    assert len(result.calls) == 2 and not any(call.error for call in result.calls)
-    assert "Lima" in result.output and result.usage.cached_tokens > 0
+    assert sorted(call.output for call in result.calls) == ["-5 C", "24 C"]
+    assert picks("Lima", ["Oslo"], "warmer|hotter")(result.output) is None
+    assert result.usage.cached_tokens > 0
