@@ -5,6 +5,8 @@ from collections import deque
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
+from agent_runtime.models.profile import NEUTRAL
+
 Turn = str | list[dict[str, Any]]
 """An answer, which is streamed word by word, or calls with a `name` and `arguments`."""
 
@@ -28,7 +30,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path != "/v1/chat/completions":
             return self.send_error(404)
         turn: Turn = "A summary."
-        if "max_tokens" not in json.loads(body):  # Here only summaries are limited.
+        if NEUTRAL.summary_prompt not in json.loads(body)["messages"][-1]["content"]:
             turn, self.server.last_prompt = self.server.turns.popleft(), body
         deltas: list[dict[str, Any]]
         if isinstance(turn, str):
