@@ -1,4 +1,4 @@
-"""Measures the sandbox against `docker exec`, and checks it for leaks.
+"""Measures the sandbox against the Docker SDK's `exec_run`, and checks it for leaks.
 
     python evals/sandbox_speed.py [--calls N]
 
@@ -14,6 +14,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+
+import docker
+from docker.models.containers import Container
 
 from agent_runtime.run_context import RunContext, current_run
 from agent_runtime.sandbox import Sandbox
@@ -33,19 +36,17 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def docker(*arguments: str) -> str:
-    return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True).stdout
-
-
-def containers(owner: int) -> list[str]:
-    return docker("ps", "--all", "--quiet", f"--filter=label={LABEL}={owner}").split()
+def containers(owner: int) -> list[Container]:
+    return docker.from_env().containers.list(
+        all=True, filters={"label": f"{LABEL}={owner}"}, sparse=True
+    )
 
 
 def latencies(box: Sandbox, alone: Sandbox, calls: int) -> dict[str, float]:
     """Median seconds a call. The kinds take turns, so that noise falls on all alike."""
     container = containers(os.getpid())[0]
     kinds: dict[str, Callable[[], object]] = {
-        "docker exec": lambda: docker("exec", container, "bash", "-c", "echo 1"),
+        "exec_run": lambda: container.exec_run(["bash", "-c", "echo 1"]),
         "bash": lambda: box.bash("echo 1"),
         "python": lambda: box.python("1"),
         "python, stateful=False": lambda: alone.python("1"),
@@ -80,7 +81,7 @@ def peak_mib() -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Measure the sandbox against docker exec.")
+    parser = argparse.ArgumentParser(description="Measure the sandbox against exec_run.")
     parser.add_argument("--calls", type=int, default=100, help="of each kind (default: 100)")
     calls = parser.parse_args().calls
     missed = []
@@ -97,8 +98,9 @@ def main() -> int:
             report("Start", time.perf_counter() - start, "s")
             medians = latencies(box, alone, calls)
             for kind, median in medians.items():
-                tenth = None if kind == "docker exec" else medians["docker exec"] * 100
+                tenth = None if kind == "exec_run" else medians["exec_run"] * 100
                 report(kind, median * 1000, "ms", tenth)
+            report("exec_run / bash", medians["exec_run"] / medians["bash"], "times")
             together = max(seconds(lambda: asyncio.run(sleep_together(box))) for _ in range(3))
             report("32 concurrent `sleep 1`, worst of 3", together, "s", 1.3)
 
