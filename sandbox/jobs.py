@@ -19,13 +19,14 @@ from sandbox.trees import MARK
 
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 prctl = ctypes.CDLL(None).prctl
-Order = tuple[int, list[str]]  # A job's number and arguments.
+Order = list[str]  # A job's arguments.
 
 
 class Job:
-    def __init__(self, pid: int, stdin: int, outputs: dict[bytes, int]) -> None:
+    def __init__(self, pid: int, mark: int, stdin: int, outputs: dict[bytes, int]) -> None:
         self.number = 0
         self.pid = pid
+        self.mark = mark  # In the environment of all that it starts, so that a kill finds them.
         self.stdin: int | None = stdin
         self.outputs = outputs
         self.unwritten = bytearray()
@@ -39,6 +40,7 @@ class Forker:
     def __init__(self, kernel: Callable[[], None], rlimits: dict[str, int]) -> None:
         self.kernel = kernel
         self.rlimits = rlimits
+        self.forks = 0
 
     def fork(self, order: Order | None, terminal: bool = False) -> Job:
         """Without an order, the child waits for one on its stdin."""
@@ -48,6 +50,7 @@ class Forker:
         else:
             stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
             ours, theirs = [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
+        self.forks += 1
         try:
             pid = os.fork()
             if pid == 0:
@@ -61,7 +64,7 @@ class Forker:
                 os.close(fd)
         for fd in ours:
             os.set_blocking(fd, False)
-        return Job(pid, ours[0], dict(zip((b"o", b"e"), ours[1:])))  # noqa: B905
+        return Job(pid, self.forks, ours[0], dict(zip((b"o", b"e"), ours[1:])))  # noqa: B905
 
     def become(self, order: Order | None, terminal: bool, streams: list[int]) -> None:
         """Turn this fork into the job: a program, or with no arguments a Python kernel."""
@@ -69,11 +72,11 @@ class Forker:
             self.detach(streams)
             if terminal:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            number, argv = order or read_order()
+            argv = read_order() if order is None else order
             if argv:
-                os.putenv(MARK, str(number))
+                os.putenv(MARK, str(self.forks))
                 os.execv(argv[0], argv)
-            os.environ[MARK] = str(number)
+            os.environ[MARK] = str(self.forks)
             prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)  # A kernel would never reap them.
             signal.signal(signal.SIGPIPE, signal.SIG_IGN)
             self.kernel()

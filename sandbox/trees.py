@@ -48,7 +48,7 @@ def descendants(roots: set[int], table: dict[int, tuple[int, int]], spared: set[
 
 
 def family(root: int, number: int, spared: set[int]) -> set[int]:
-    """The processes of job `number`, but for those in `spared` and what they have started."""
+    """The processes of the job marked `number`, except `spared` and their descendants."""
     table = process_table()
     mark = f"{MARK}={number}".encode()
     orphans = {

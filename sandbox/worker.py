@@ -33,6 +33,7 @@ from sandbox.trees import family, kill, outsiders, pids, task_count
 HEADER = struct.Struct("!cII")
 CHUNK = 1 << 16
 PROCESS_HEADROOM = 16
+PRESTARTED = 2
 MAX_HELD = 1 << 20
 outbox = bytearray()  # Each write wakes several processes on its way, so frames go together.
 
@@ -43,6 +44,8 @@ class Worker:
         self.processes = processes
         self.jobs: dict[int, Job] = {}
         self.spare: Job | None = None
+        self.prestart: Order | None = None
+        self.prestarted: list[Job] = []
         self.inbox = bytearray()
         self.poller = select.poll()
         self.handlers: dict[int, Callable[[], None]] = {}
@@ -93,12 +96,12 @@ class Worker:
 
     def control(self, job: Job, kind: bytes, payload: bytes) -> None:
         if kind == b"K":
-            kill(lambda: family(job.pid, job.number, set()))
+            kill(lambda: family(job.pid, job.mark, set()))
         elif kind == b"C":
             os.kill(job.pid, signal.SIGINT)
-            kill(lambda: family(job.pid, job.number, job.earlier - {job.pid}) - {job.pid})
+            kill(lambda: family(job.pid, job.mark, job.earlier - {job.pid}) - {job.pid})
         else:
-            if kind == b"I":
+            if kind == b"I" and job.lasting:
                 job.earlier = pids()
             job.unwritten += payload
             job.input_ended = kind == b"E"
@@ -107,13 +110,14 @@ class Worker:
     def start(self, number: int, spec: dict[str, Any]) -> None:
         if self.crowded():
             self.make_room(number)
-        order = (number, spec["argv"])
+        if spec["prestart"] and "BASH_ENV" not in os.environ:  # That file may yet change.
+            self.prestart = spec["argv"]
         try:
             try:
-                job = self.assign(order, spec["terminal"])
+                job = self.assign(spec["argv"], spec["terminal"])
             except BlockingIOError:  # Threads count towards the limit too.
                 self.make_room(number)
-                job = self.assign(order, spec["terminal"])
+                job = self.assign(spec["argv"], spec["terminal"])
         except OSError as error:
             send(b"n", number, f"No process could be started: {error.strerror}.".encode())
             send(b"x", number, b"126")
@@ -126,6 +130,8 @@ class Worker:
             self.listen(job, kind)
 
     def assign(self, order: Order, terminal: bool) -> Job:
+        if order == self.prestart and self.prestarted:
+            return self.prestarted.pop(0)
         if terminal or not self.spare:
             return self.fork(order, terminal)
         job, self.spare = self.spare, None
@@ -137,6 +143,8 @@ class Worker:
         """Fork while idle: that is half the cost of a call."""
         with suppress(OSError):
             self.spare = self.spare or self.fork(None)
+            while self.prestart and len(self.prestarted) < PRESTARTED:
+                self.prestarted.append(self.fork(self.prestart))
 
     def crowded(self) -> bool:
         return task_count() > self.processes - PROCESS_HEADROOM
@@ -154,7 +162,9 @@ class Worker:
             send(b"n", number, note.encode())
 
     def kill_all_but(self, jobs: list[Job]) -> bool:
-        killed = kill(lambda: outsiders({job.pid for job in [self.spare, *jobs] if job}))
+        killed = kill(
+            lambda: outsiders({job.pid for job in [self.spare, *self.prestarted, *jobs] if job})
+        )
         for pid in sorted(killed):  # A dead process holds its place until it is reaped.
             with suppress(ChildProcessError):
                 self.bury(*os.waitpid(pid, 0))
@@ -221,10 +231,14 @@ class Worker:
         self.keep_spare()
 
     def bury(self, pid: int, status: int) -> None:
-        if self.spare and self.spare.pid == pid:
-            for fd in filter(None, [self.spare.stdin, *self.spare.outputs.values()]):
+        for unused in [job for job in [self.spare, *self.prestarted] if job and job.pid == pid]:
+            for fd in filter(None, [unused.stdin, *unused.outputs.values()]):
                 os.close(fd)
-            self.spare = None
+            if unused is self.spare:
+                self.spare = None
+            else:
+                self.prestarted.remove(unused)
+                self.prestart = None  # Or one that fails at once would be restarted for ever.
         for job in [job for job in self.jobs.values() if job.pid == pid]:
             self.finish(job, os.waitstatus_to_exitcode(status))
 

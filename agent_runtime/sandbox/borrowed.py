@@ -82,7 +82,9 @@ class _RelayedContainer(Container):
         self._execute = execute
         super().__init__(Launch(None, directory=directory, borrowed=True), _NO_LIMIT)
 
-    def spawn(self, argv: Sequence[str], *, terminal: bool = False) -> Process:
+    def spawn(
+        self, argv: Sequence[str], *, terminal: bool = False, prestart: bool = False
+    ) -> Process:
         return _RelayedProcess(self._execute, self._next_number(), argv, self.background, self.stop)
 
     async def _run(self) -> None:

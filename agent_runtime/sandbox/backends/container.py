@@ -64,9 +64,16 @@ class Container:
             cause = self._errors.text().strip() or "It gave no answer."
             raise SandboxError(f"The sandbox did not start. {cause}")
 
-    def spawn(self, argv: Sequence[str], *, terminal: bool = False) -> Process:
+    @property
+    def has_worker(self) -> bool:
+        return self._worker is not None
+
+    def spawn(
+        self, argv: Sequence[str], *, terminal: bool = False, prestart: bool = False
+    ) -> Process:
+        """With `prestart`, the worker also starts the same command for the calls to come."""
         if self._worker:
-            return self._worker.spawn(self._next_number(), argv, terminal)
+            return self._worker.spawn(self._next_number(), argv, terminal, prestart)
         number = self._next_number()
         process = self._running[number] = _ExecProcess(self, number, argv)
         return process
@@ -74,7 +81,7 @@ class Container:
     def spawn_kernel(self) -> WorkerProcess:
         if not self._worker:
             raise SandboxError("This image has no Python 3.9 or later. Use bash.")
-        return self._worker.spawn(self._next_number(), (), False)
+        return self._worker.spawn(self._next_number(), (), False, False)
 
     def stop(self) -> None:
         self._stopping.set()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from functools import partial
@@ -34,7 +35,8 @@ class Docker:
     def __init__(self) -> None:
         self._client = DockerClient()
         self._info = self._client.info
-        self.version = f"Docker {self._info['ServerVersion']}"
+        self._podman = "BuildahVersion" in self._info  # Its tmpfs mounts always belong to root.
+        self.version = f"{'Podman' if self._podman else 'Docker'} {self._info['ServerVersion']}"
         self.unenforced = tuple(name for key, name in _LIMITS.items() if not self._info.get(key))
         self._image = ""
 
@@ -74,7 +76,8 @@ class Docker:
     def _options(self, settings: SandboxSettings) -> dict[str, Any]:
         uid, gid = self._user(settings)
         tmpfs = f"rw,exec,nosuid,nodev,size={settings.scratch}"
-        scratch = f"{tmpfs},uid={uid},gid={gid}"
+        scratch = f"{tmpfs},mode=1777" if self._podman else f"{tmpfs},uid={uid},gid={gid}"
+        owner = "" if self._podman else f",uid={_ATTACHMENTS_OWNER}"
         options: dict[str, Any] = {
             "entrypoint": ["sh"],
             "working_dir": WORKSPACE,
@@ -94,8 +97,13 @@ class Docker:
             "network_mode": None if settings.network else "none",
             "runtime": settings.runtime,
             "read_only": True,
-            "tmpfs": {"/tmp": scratch, ATTACHMENTS: f"{tmpfs},uid={_ATTACHMENTS_OWNER},mode=755"},
+            "tmpfs": {"/tmp": scratch, ATTACHMENTS: f"{tmpfs}{owner},mode=755"},
         }
+        if self._podman:  # It raises these by default, which fails where it lacks the privilege.
+            for name, kind in ("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC):
+                hard = resource.getrlimit(kind)[1]
+                limit = hard if 0 < hard < 1 << 16 else 1 << 16
+                options["ulimits"].append(Ulimit(name=name, soft=limit, hard=limit))
         if "CPU" not in self.unenforced:
             options["nano_cpus"] = int(min(settings.cpus, self._info["NCPU"]) * 1e9)
         if settings.workspace:
@@ -114,7 +122,7 @@ class Docker:
 
     async def _attach(self, name: str, archive: bytes) -> None:
         argv, said = ["sh", "-c", f"umask 022; head -c {len(archive)} | tar -xof -"], Capture(300)
-        options = {"user": str(_ATTACHMENTS_OWNER), "workdir": ATTACHMENTS}
+        options = {"user": "0" if self._podman else str(_ATTACHMENTS_OWNER), "workdir": ATTACHMENTS}
         if await self._client.exec(name, argv, archive, said.add, said.add, **options):
             raise SandboxError(
                 f"An attachment could not be copied to the sandbox: {said.text().strip()} "

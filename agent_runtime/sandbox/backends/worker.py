@@ -42,10 +42,13 @@ worker.Worker(kernel.serve, {processes}, {rlimits!r}).serve()
 """
         self._stdio.write(f"exec({program!a})\n".encode())
 
-    def spawn(self, number: int, argv: Sequence[str], terminal: bool) -> "WorkerProcess":
+    def spawn(
+        self, number: int, argv: Sequence[str], terminal: bool, prestart: bool
+    ) -> "WorkerProcess":
         """Start a program, or with no arguments a Python kernel."""
         process = self._running[number] = WorkerProcess(self, number, self._stop_container)
-        self.send(b"S", number, json.dumps({"argv": argv, "terminal": terminal}).encode())
+        spec = {"argv": argv, "terminal": terminal, "prestart": prestart}
+        self.send(b"S", number, json.dumps(spec).encode())
         return process
 
     def send(self, kind: bytes, number: int, payload: bytes = b"") -> None:

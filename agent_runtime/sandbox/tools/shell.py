@@ -48,14 +48,22 @@ class Shell:
         # Out of the way of the command's own descriptors. A POSIX shell has only ten.
         fd = 199 if shell.endswith("bash") else 7
         script = (
-            f"exec {fd}>&2 2>&1 </dev/null; {start.restore()}; "
+            f"exec {fd}>&2 2>&1 </dev/null; "
+            'eval "$2"; '
             f"""_save() {{ printf '%s\\0' "$PWD"; export -p; printf '\\0'; }} >&{fd}; """
             "_save; trap '{ _save; } 2>/dev/null' EXIT; "
-            'eval "shift; $1"; '
+            'eval "shift 2; $1"; '
             # Again, in case the command set a trap of its own.
             '{ set +x -- "$?"; _save; } 2>/dev/null; exit "$1"'
         )
-        process = self._container.spawn([shell, "-c", script, shell.rpartition("/")[2], command])
+        name, arguments = shell.rpartition("/")[2], [command, start.restore()]
+        if name == "bash" and self._container.has_worker:
+            # Starting bash is most of a call's cost. One that reads its arguments can start early.
+            argv = [shell, "-c", f". /dev/stdin; SECONDS=0; {script}", name]
+            process = self._container.spawn(argv, prestart=True)
+            process.write(f"set -- {shlex.join(arguments)}".encode(errors="surrogateescape"))
+        else:
+            process = self._container.spawn([shell, "-c", script, name, *arguments])
         code = await process.finish(seconds)
         saved = process.reply.decode(errors="surrogateescape").split("\0")
         if len(saved) >= 5 and not self._merge(start, saved[1], saved[-3], saved[-2], number):
