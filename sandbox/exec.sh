@@ -8,4 +8,14 @@ if mkfifo "$pipe" 2>/dev/null; then
     rm "$pipe"
 fi
 export AGENT_RUNTIME_CALL=$0
-exec "$@"
+[ "$container" = podman ] && [ -n "$!" ] || exec "$@"
+# Podman closes our output at once, so wait until cat has passed all of it on, or for 2 s.
+copier=$!
+"$@"
+code=$?
+exec >/dev/null 2>&1
+trap : USR1
+{ sleep 2; kill -USR1 $$; } &
+wait "$copier"
+kill $!
+exit "$code"

@@ -65,8 +65,9 @@ class Container:
             raise SandboxError(f"The sandbox did not start. {cause}")
 
     @property
-    def has_worker(self) -> bool:
-        return self._worker is not None
+    def can_prestart(self) -> bool:
+        """Not in a borrowed container, where a waiting process would look like a leftover."""
+        return self._worker is not None and not self.launch.borrowed
 
     def spawn(
         self, argv: Sequence[str], *, terminal: bool = False, prestart: bool = False

@@ -102,7 +102,7 @@ class Docker:
         if self._podman:  # It raises these by default, which fails where it lacks the privilege.
             for name, kind in ("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC):
                 hard = resource.getrlimit(kind)[1]
-                limit = hard if 0 < hard < 1 << 16 else 1 << 16
+                limit = hard if 0 < hard < 1 << 15 else 1 << 15
                 options["ulimits"].append(Ulimit(name=name, soft=limit, hard=limit))
         if "CPU" not in self.unenforced:
             options["nano_cpus"] = int(min(settings.cpus, self._info["NCPU"]) * 1e9)

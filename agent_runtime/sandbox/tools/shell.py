@@ -57,7 +57,7 @@ class Shell:
             '{ set +x -- "$?"; _save; } 2>/dev/null; exit "$1"'
         )
         name, arguments = shell.rpartition("/")[2], [command, start.restore()]
-        if name == "bash" and self._container.has_worker:
+        if name == "bash" and self._container.can_prestart:
             # Starting bash is most of a call's cost. One that reads its arguments can start early.
             argv = [shell, "-c", f". /dev/stdin; SECONDS=0; {script}", name]
             process = self._container.spawn(argv, prestart=True)
