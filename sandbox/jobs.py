@@ -23,6 +23,8 @@ Order = list[str]  # A job's arguments.
 
 
 class Job:
+    """A child of the worker, with its pipes."""
+
     def __init__(self, pid: int, mark: int, stdin: int, outputs: dict[bytes, int]) -> None:
         self.number = 0
         self.pid = pid
@@ -37,6 +39,8 @@ class Job:
 
 
 class Forker:
+    """Forks jobs, each in a session of its own and under the sandbox's limits."""
+
     def __init__(self, kernel: Callable[[], None], rlimits: dict[str, int]) -> None:
         self.kernel = kernel
         self.rlimits = rlimits

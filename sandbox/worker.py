@@ -39,6 +39,8 @@ outbox = bytearray()  # Each write wakes several processes on its way, so frames
 
 
 class Worker:
+    """Starts the jobs that the host asks for, and relays their streams, in one poll loop."""
+
     def __init__(self, kernel: Callable[[], None], processes: int, rlimits: dict[str, int]) -> None:
         self.fork = Forker(kernel, rlimits).fork
         self.processes = processes

@@ -14,7 +14,7 @@ from agent_runtime.sandbox.archive import pack
 from agent_runtime.sandbox.backends.backend import SandboxBackend, choose
 from agent_runtime.sandbox.backends.process import TIMED_OUT
 from agent_runtime.sandbox.output import Execution, with_remarks
-from agent_runtime.sandbox.sessions import SessionManager
+from agent_runtime.sandbox.sessions import SandboxSessions
 from agent_runtime.sandbox.settings import WORKSPACE, SandboxSettings, parse_size
 from agent_runtime.sandbox.tools.definitions import ALL_TOOLS, sandbox_tools
 from agent_runtime.tools.source import ToolSource
@@ -79,7 +79,7 @@ class Sandbox(ToolSource):
         if not isinstance(backend, SandboxBackend):
             backend = choose(backend, needs_docker=bool(image or base_image or runtime))
         self._backend = backend
-        self._sessions = SessionManager(backend, settings)
+        self._sessions = SandboxSessions(backend, settings)
         self._actions = sandbox_tools(stateful)
         self._tools = tuple(self._tool(name) for name in dict.fromkeys(tools))
 

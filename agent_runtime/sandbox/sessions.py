@@ -58,7 +58,7 @@ class _CallOrder:
             done.set()
 
 
-class SessionManager:
+class SandboxSessions:
     """Runs the calls of sessions, which have a container each, or share one after `enter`."""
 
     def __init__(self, backend: SandboxBackend, settings: SandboxSettings) -> None:

@@ -154,3 +154,27 @@ def test_sidecars_and_tests_in_the_agent_s_shell(tmp_path):
     results = evaluate(write(tmp_path / "t", files), "oracle", "--no-network")
     assert (by_task(results, "error"), results["passed"]) == ({"t": None}, 1)
     assert not containers_of(os.getpid())
+
+
+def test_a_compose_file_s_options_reach_the_engine(tmp_path):
+    compose = """services:
+  client:
+    build: {context: ., args: {WORD: built}}
+    entrypoint: sh -c 'touch /tmp/entered; exec "$$@"' sh
+    working_dir: /usr
+    mem_limit: 256m
+    cpus: 999
+    shm_size: 8m
+    environment: {WORD: given}
+    healthcheck: {test: test -e /tmp/entered, interval: 0.2s, timeout: 1m30s, retries: 99}
+"""
+    seen = "$PWD $WORD $(cat /word) $(df -m /dev/shm | grep -c ' 8 ')"
+    files = {
+        "task.yaml": "instruction: Go.",
+        "Dockerfile": f"FROM {SLIM}\nARG WORD\nRUN echo $WORD >/word",
+        "docker-compose.yaml": compose,
+        "solution.sh": "true",
+        "run-tests.sh": PYTEST.format(f'[ "{seen}" = "/usr given built 1" ]'),
+    }
+    results = evaluate(write(tmp_path / "t", files), "oracle", "--no-network")
+    assert (by_task(results, "error"), results["passed"]) == ({"t": None}, 1)

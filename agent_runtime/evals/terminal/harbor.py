@@ -27,6 +27,8 @@ from agent_runtime.tools.tool import DEFAULT_TIMEOUT
 
 
 class RuntimeAgent(BaseAgent):  # type: ignore[misc]
+    """Runs an `Agent` as one of Harbor's, with its commands relayed to the task's environment."""
+
     capabilities = AgentCapabilities(atif=True, skills=True)
 
     def __init__(
