@@ -21,15 +21,16 @@ import torch
 from agent_runtime.evals.retrieval import load_dataset
 from agent_runtime.retrieval.embeddings import Embedder, load_embedder
 from agent_runtime.tools.index import ToolIndex
-from agent_runtime.tools.search_text import summary
+from agent_runtime.tools.search_text import passage, title
 from agent_runtime.tools.tool import Tool
 
 
 def fill_cache(embedder: Embedder, originals: list[Tool], tools: list[Tool]) -> None:
-    real = embedder.documents([summary(tool) for tool in originals])
-    vectors = np.resize(real, (len(tools), real.shape[1]))
-    vectors += 0.01 * np.random.default_rng(0).standard_normal(vectors.shape, np.float32)
-    embedder.cache.write(dict(zip(map(summary, tools), map(bytes, vectors), strict=True)))
+    for text in (passage, title):
+        real = embedder.documents([text(tool) for tool in originals])
+        vectors = np.resize(real, (len(tools), real.shape[1]))
+        vectors += 0.01 * np.random.default_rng(0).standard_normal(vectors.shape, np.float32)
+        embedder.cache.write(dict(zip(map(text, tools), map(bytes, vectors), strict=True)))
 
 
 def time_searches(index: ToolIndex, queries: list[str], allow: set[str] | None) -> dict[str, float]:

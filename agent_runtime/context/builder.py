@@ -70,7 +70,7 @@ class PromptBuilder:
         is_first, is_resumed = not view.entries, view.taken > self._run.start
         view = await in_thread(lambda: self._with_new_messages(view))
         shown = self._budget.prompt(view).all_tools
-        if is_first or any(self._toolset.definition(tool.name) != tool for tool in shown):
+        if is_first or not all(map(self._toolset.is_current, shown)):
             # The prompt must not show a tool that has changed, or that this run may not call.
             view = replace(view, tools=tuple(tools), entries=without_tool_lists(view.entries))
         view = view.offering(tools)
@@ -118,7 +118,7 @@ class PromptBuilder:
         shown = self._budget.prompt(view).all_tools
         names = [tool.name for tool in view.coming] + ([RECALL.name] if view.partial else [])
         view = replace(view, coming=())
-        if unseen := [tool for tool in self._definitions(names) if tool not in shown]:
+        if unseen := self._toolset.unseen(names, shown):
             *earlier, last = view.entries
             if any(entry.position is not None for entry in earlier):
                 told = {tool.instructions for tool in shown}

@@ -62,16 +62,20 @@ class Embedder:
 
     def similarity(self, cosines: Floats) -> Floats:
         """Cosines on a scale that is the same for every model, so one cut-off suits them all."""
+        return (cosines - self._anchors[0]) * self.gain
+
+    @property
+    def gain(self) -> float:
+        """What `similarity` multiplies by. It is large if a model's cosines lie close."""
         unrelated, related = self._anchors
-        return (cosines - unrelated) * (_RELATED / max(related - unrelated, 1e-3))
+        return _RELATED / max(related - unrelated, 1e-3)
 
     @cached_property
     def _anchors(self) -> tuple[float, float]:
         """This model's mean cosines for a question with another's answer, and with its own."""
         cosines = self.queries(list(_ANCHORS)) @ self.passages(list(_ANCHORS.values())).T
-        return float(cosines[~np.eye(len(cosines), dtype=bool)].mean()), float(
-            cosines.trace()
-        ) / len(cosines)
+        own = np.eye(len(cosines), dtype=bool)
+        return float(cosines[~own].mean()), float(cosines[own].mean())
 
     @cached_property
     def _quick(self) -> SentenceTransformer:

@@ -4,7 +4,8 @@ import logging
 import math
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -19,10 +20,27 @@ if TYPE_CHECKING:
 log = logging.getLogger("agent_runtime")
 
 _DESCRIPTION_LENGTHS = (600, 200, 80, 0)
+_RUNNERS_UP = 8
+"""How many tools a request may get beyond `most`, if retrieval is unsure."""
+_RUNNER_UP_ODDS = math.log(0.1)
+_IN_FULL = 3
+"""The best tools are never shown in brief."""
+_SUPPLIED = 4
+"""How many of the best tools bring the suppliers of their ids."""
+_SUPPLIER_LAG = 2.5
+"""A supplier of ids ranks this many places behind the tool that needs it."""
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    """How a chosen tool is shown, and retrieval's log-odds that the query needs it."""
+
+    odds: float
+    brief: bool = False
 
 
 class ToolSelector:
-    """Shows all tools while they fit `share` tokens, and past that the best for a query."""
+    """Chooses a prompt's tools: all while they fit `share` tokens, or else the best for a query."""
 
     def __init__(
         self,
@@ -37,12 +55,12 @@ class ToolSelector:
         self._count, self.share, self._embedder = count, share, embedder
         self.most, self._strict = most, strict  # A strict `most` holds even where more would fit.
         self._least_odds = math.log(min_odds) if min_odds > 0 else -math.inf
-        self._definitions = WeakKeyDictionary[Tool, tuple[ToolDefinition, int] | None]()
+        self._definitions = WeakKeyDictionary[Tool, dict[bool, tuple[ToolDefinition, int] | None]]()
         self._index: tuple[Mapping[str, Tool], ToolIndex] | None = None
         self._lock = threading.Lock()
 
     def fits(self, tools: Iterable[Tool], share: int) -> bool:
-        """Whether all of `tools` can be shown. Pinned tools and one other always can."""
+        """Whether all of `tools` can be shown. Pinned tools and one other always fit."""
         total, choices, told = 0, 0, set[str]()
         for tool in tools:
             if found := self.definition(tool):
@@ -60,35 +78,76 @@ class ToolSelector:
         query: str,
         most: int,
         share: int,
-    ) -> dict[Tool, float]:
-        """The best that are not pinned, with their odds: one, and as many more as fit."""
+        widen: bool = False,
+    ) -> dict[Tool, ToolChoice]:
+        """The best tool that is not pinned, and as many more as fit, with the suppliers of ids.
+
+        With `widen`, likely runners-up are added, and the lower ranks are shown in brief if that
+        makes room for them.
+        """
         pinned = {name for name, tool in allowed.items() if tool.pinned}
         room = share - sum(found[1] for n in pinned if (found := self.definition(allowed[n])))
         allow = None if allowed is registry and not pinned else allowed.keys() - pinned
-        chosen: dict[Tool, float] = {}
-        for tool, odds in self._indexed(registry).weigh(query, most + 4, allow).items():
-            found = self.definition(tool) if odds >= self._least_odds or not chosen else None
-            if found and len(chosen) < most:
-                tokens = found[1] + self._guidance_tokens(tool, {t.instructions for t in chosen})
-                if tokens <= room or not chosen:
-                    chosen[tool] = odds
-                    room -= tokens
+        extra = _RUNNERS_UP if widen and not self._strict else 0
+        chosen: dict[Tool, ToolChoice] = {}
+        savings = {}
+        for tool, odds in self._candidates(self._indexed(registry), query, most, extra, allow):
+            if not (full := self.definition(tool)) or (self._strict and len(chosen) == most):
+                continue
+            brief = self.definition(tool, brief=widen and len(chosen) >= _IN_FULL) or full
+            tokens = brief[1] + self._guidance_tokens(tool, {t.instructions for t in chosen})
+            if tokens <= room or not chosen:
+                chosen[tool], savings[tool] = ToolChoice(odds), full[1] - brief[1]
+                room -= tokens
+        for tool, saving in savings.items():  # What room is left restores full definitions.
+            if saving > max(room, 0):
+                chosen[tool] = replace(chosen[tool], brief=True)
+            else:
+                room -= saving
         return chosen
 
-    def definition(self, tool: Tool) -> tuple[ToolDefinition, int] | None:
-        """How a prompt shows `tool`, and the tokens that takes. None if it is broken."""
-        if tool not in self._definitions:
-            self._definitions[tool] = self._list(tool)
-        return self._definitions[tool]
+    def _candidates(
+        self, index: "ToolIndex", query: str, most: int, extra: int, allow: Collection[str] | None
+    ) -> list[tuple[Tool, float]]:
+        """Usable tools with their odds, in the order in which they get room."""
+        ranked: dict[Tool, tuple[float, float]] = {}
+        for tool, odds in index.weigh(query, most + extra + 4, allow).items():
+            least = max(self._least_odds, _RUNNER_UP_ODDS if len(ranked) >= most else -math.inf)
+            is_likely = odds >= least or not ranked
+            if is_likely and len(ranked) < most + extra and self.definition(tool):
+                ranked[tool] = len(ranked), odds
+        needy = list(ranked)[:_SUPPLIED]
+        for _ in range(2):  # A supplier may need an id too.
+            found = [
+                (tool, supplier) for tool in needy for supplier in index.suppliers(tool, allow)
+            ]
+            for tool, supplier in found:
+                place, odds = ranked[tool][0] + _SUPPLIER_LAG, ranked[tool][1] - 1
+                own_place, own_odds = ranked.get(supplier, (place, odds))
+                ranked[supplier] = min(place, own_place), max(odds, own_odds)
+            needy = list(dict.fromkeys(supplier for _, supplier in found))
+        return [(tool, ranked[tool][1]) for tool in sorted(ranked, key=ranked.__getitem__)]
 
-    def _list(self, tool: Tool) -> tuple[ToolDefinition, int] | None:
-        if fault := _fault(tool):
+    def definition(self, tool: Tool, *, brief: bool = False) -> tuple[ToolDefinition, int] | None:
+        """How a prompt shows `tool`, and the tokens that takes. None if it is broken.
+
+        A `brief` one has a short description, and its parameters have none.
+        """
+        known = self._definitions.setdefault(tool, {})
+        if brief not in known:
+            known[brief] = self._define(tool, brief)
+        return known[brief]
+
+    def _define(self, tool: Tool, brief: bool) -> tuple[ToolDefinition, int] | None:
+        if brief and not self.definition(tool):
+            return None
+        if not brief and (fault := _fault(tool)):
             log.warning("The tool %r is left out: %s.", tool.name, fault)
             return None
         parameters = {key: value for key, value in tool.parameters.items() if key != "$schema"}
         guidance = _shorten(tool.instructions, self.share)  # About a quarter of the tokens.
         description, shown = tool.description, parameters
-        for length in (None, *_DESCRIPTION_LENGTHS):
+        for length in (0,) if brief else (None, *_DESCRIPTION_LENGTHS):
             if length is not None:
                 description = _shorten(tool.description, max(2 * length, 160))
                 shown = _shorten_descriptions(parameters, length)
@@ -100,7 +159,7 @@ class ToolSelector:
         return definition, tokens
 
     def _guidance_tokens(self, tool: Tool, told: set[str]) -> int:
-        """About what the tool's shared instructions add, unless they are among those `told`."""
+        """Estimate the tokens of the tool's shared instructions, or 0 if already `told`."""
         is_new = tool.instructions not in told
         return min(len(tool.instructions), self.share) // 4 if is_new else 0
 
