@@ -45,7 +45,7 @@ _ANCHORS = {
 
 
 class Embedder:
-    """Turns texts into unit vectors, from any thread."""
+    """Turns texts into unit vectors with a sentence-transformers model. It is thread-safe."""
 
     def __init__(self, model: SentenceTransformer) -> None:
         self.model = model
@@ -53,11 +53,11 @@ class Embedder:
         self._lock = threading.Lock()  # A tokenizer's padding and truncation are mutable state.
 
     def queries(self, texts: Sequence[str]) -> Floats:
-        """A row for each request. Requests are never written to disk."""
+        """Embed requests, one a row. Requests are never written to disk."""
         return self._encode(lambda: self._quick.encode_query, texts)
 
     def passages(self, texts: Sequence[str]) -> Floats:
-        """A row for each text, with nothing written to disk."""
+        """Embed texts that are to be searched, without the disk cache."""
         return self._encode(lambda: self._quick.encode_document, texts)
 
     def similarity(self, cosines: Floats) -> Floats:
@@ -79,7 +79,7 @@ class Embedder:
 
     @cached_property
     def _quick(self) -> SentenceTransformer:
-        """In bf16 a small model takes half the time, and its vectors turn by under 4 degrees."""
+        """A bf16 copy of a small model if the CPU suits it: twice as fast, and nearly exact."""
         from agent_runtime.engine.layers.quantization import has_fast_bf16
 
         size = sum(weights.numel() for weights in self.model.parameters())
@@ -95,7 +95,7 @@ class Embedder:
             return np.asarray(in_fresh_thread(work), np.float32)
 
     def documents(self, texts: Sequence[str]) -> Floats:
-        """A row for each text, embedding only those that are not on disk."""
+        """Embed texts that are to be searched, reading and filling the disk cache."""
         known = self.cache.read(texts)
         missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(missing), _CHUNK):
@@ -109,12 +109,12 @@ class Embedder:
 
 
 _loading = threading.Lock()
-_named: dict[str, Embedder] = {}  # Kept whole: making one again takes 0.1 s.
+_named: dict[str, Embedder] = {}  # Never evicted, since each takes time to make.
 _in_use: WeakValueDictionary[int, Embedder] = WeakValueDictionary()
 
 
 def load_embedder(source: EmbedderSource = None) -> Embedder:
-    """The one `Embedder` of a model name, a folder or a loaded model."""
+    """Return the shared `Embedder` for a model name, a folder or a loaded model."""
     from sentence_transformers import SentenceTransformer
 
     with _loading:
@@ -142,7 +142,7 @@ def _load(name: str) -> SentenceTransformer:
 
     # On the CPU, because an accelerator's memory is better spent on the language model.
     with quiet():
-        # By folder: given a name, the hub client goes online even with `local_files_only`.
+        # Load from the cache's folder: given a name, the hub client always goes online.
         for repo in (name, f"sentence-transformers/{name}"):
             with suppress(Exception):  # Not a hub name, or downloaded only in part.
                 if isinstance(file := try_to_load_from_cache(repo, "modules.json"), str):
@@ -159,7 +159,7 @@ def _load(name: str) -> SentenceTransformer:
 
 
 def _fingerprint(model: SentenceTransformer) -> str:
-    """Names a model by what it is, since a name or a folder can come to hold other weights."""
+    """Hash a model's settings and weights, since those behind a name or folder can change."""
     settings = (model, model.prompts, model.default_prompt_name, model.truncate_dim)
     digest = hashlib.sha256(repr((settings, model.max_seq_length)).encode())
     for weights in model.parameters():

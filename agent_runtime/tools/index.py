@@ -40,15 +40,15 @@ CONTEXT_WEIGHT = 0.3
 TEMPERATURE = 0.07
 """A tool that scores this much less than another gets 1/e of its vote, at an embedder gain of 1."""
 CANDIDATES = 50
-"""How many tools each query puts forward by meaning, and again by words."""
+"""How many tools each query takes from the dense index, and how many from BM25."""
 LIKELY = 0.2
-"""With this share of the best one's votes, a tool may well serve another part of the request."""
+"""A tool with this share of the best one's votes has even odds: another clause may need it."""
 LOOK_ALIKE = 0.55
 """Tools with this cosine compete for one part. Vectors are centred, so it suits any embedder."""
 MAX_IDS = 3
 """How many of a tool's ids get a supplier."""
 LONG_REQUEST = 300
-"""Past this many characters, the mean of the parts stands for the whole, which halves the work."""
+"""Past this many characters, the request's vector is the mean of its parts', to save time."""
 
 
 class ToolIndex:
@@ -168,6 +168,6 @@ def _odds(votes: NDArray[np.float64], likeness: Floats) -> NDArray[np.float64]:
 def _votes(scores: Floats) -> NDArray[np.float64]:
     """Each column's total, when each row shares out one vote by softmax."""
     shares = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
-    # Without a discount by rank, a part with many look-alike tools would elect none of them.
+    # Discount by rank, or many similar tools would split a vote so thinly that all of them lose.
     shares /= np.sqrt(1 + np.argsort(-scores, kind="stable").argsort())
     return np.asarray((shares / shares.sum(axis=1, keepdims=True)).sum(axis=0))
