@@ -32,6 +32,7 @@ class StoredConversation(Conversation):
         super().__init__()
         self._database, self.id = database, id
         self._revision: str | None = None
+        self._written_count = 0
         self._written_calls: tuple[int, tuple[Call, ...]] = (-1, ())
         self._state = _dump(self.state)
         self._reading = threading.Lock()
@@ -75,7 +76,7 @@ class StoredConversation(Conversation):
             if self._failure and self._failure is not failure:
                 raise self._failure
             start, state = self._saved, _dump(self.state)
-            if start == len(self.messages) and state == self._state:
+            if start == len(self.messages) == self._written_count and state == self._state:
                 return
             self._saved = len(self.messages)
             try:
@@ -110,6 +111,7 @@ class StoredConversation(Conversation):
             else:
                 db.execute("DELETE FROM conversations WHERE id = ?", (self.id,))
         self._state, self._revision = state, revision if count else None
+        self._written_count = count
         last = messages[-1] if messages else None
         self._written_calls = (
             (count - 1, last.calls) if isinstance(last, ToolResultsMessage) else (-1, ())
@@ -147,6 +149,7 @@ class StoredConversation(Conversation):
         if revision is None:
             self._end_session()
         self._revision, self._state, self._written_calls = revision, state, (-1, ())
+        self._written_count = len(messages)
 
     def _end_session(self) -> None:
         """Release a deleted conversation's sandbox, so that a new one with its id cannot get it."""

@@ -19,8 +19,10 @@ from agent_runtime import (
     ConfigError,
     ConversationBusy,
     Conversations,
+    Hook,
     Image,
     ModelError,
+    Refusal,
     StoreError,
     ToolOutput,
 )
@@ -353,3 +355,20 @@ def test_deleting_a_conversation_ends_its_sandbox(home):
         session = Conversations().open("a").session
         Conversations().delete("a")
         assert ended.get(timeout=10) == session
+
+
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_a_refused_request_is_not_left_in_the_file(tmp_path, earlier):
+    class Guard(Hook):
+        def before_turn(self, run, prompt):
+            if "4817" in run.request:
+                raise Refusal("It holds a code.")
+
+    conversation = Conversations(path := tmp_path / "c.db").open("c")
+    with Agent(ScriptedModel(["Hello."]), hooks=[Guard()]) as agent:
+        for _ in range(earlier):
+            agent.run("Hello.", conversation=conversation)
+        assert agent.run("It is 4817.", conversation=conversation).stop_reason == "refused"
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT count(*) FROM parts").fetchone() == (2 * earlier,)
+        assert db.execute("SELECT count(*) FROM conversations").fetchone() == (earlier,)
