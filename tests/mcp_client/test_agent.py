@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_runtime import MCP, Agent, Conversation
+from agent_runtime import MCP, Agent, Budget, Conversation
 from agent_runtime.events import Notice
+from agent_runtime.run.budget import BudgetTracker
 from agent_runtime.testing import ScriptedModel
 from agent_runtime.tools.mcp.client import ReadWriteLock
 from tests.mcp_client.support import RESTARTED, STORE, acall, call, node_modules, opened, wait
@@ -186,3 +187,19 @@ def test_the_caller_hears_of_content_that_the_model_was_not_shown():
         told, result = notices(agent)
     assert told == ["Part of an MCP result (audio/wav, 3 bytes) was not shown to the model."]
     assert result.calls[0].output == "[audio/wav, 3 bytes, not shown]"
+
+
+def test_a_call_that_is_still_queued_at_the_deadline_is_not_sent(monkeypatch):
+    acquire, admitted = ReadWriteLock.acquire, []
+
+    async def after_a_long_queue(lock, write):
+        admitted.append(write)
+        return await acquire(lock, write)
+
+    monkeypatch.setattr(ReadWriteLock, "acquire", after_a_long_queue)
+    monkeypatch.setattr(BudgetTracker, "expired", property(lambda _: admitted == [True]))
+    with agent_for(store(), [add(1)], [SHOW], "Done.", budget=Budget(seconds=600)) as agent:
+        late = agent.run("Go.")
+        assert (late.stop_reason, late.calls[0].status) == ("budget", "refused")
+        monkeypatch.undo()
+        assert agent.run("Go.").calls[0].output == "[]"

@@ -10,7 +10,7 @@ import mcp_types as types
 from mcp import Client
 
 from agent_runtime._utils.portal import services
-from agent_runtime.errors import MCPError, ToolError
+from agent_runtime.errors import MCPError, Refusal, ToolError
 from agent_runtime.run_context import NO_RUN, RunContext, current_run
 from agent_runtime.tools.mcp import listing, results
 from agent_runtime.tools.mcp.connection import MCPConnection, NotDelivered, OutcomeUnknown
@@ -126,6 +126,8 @@ class MCPClient:
         release = await self._lock.acquire(write)  # The request's timeout starts after this.
         grace = 0.0
         try:
+            if run.budget and run.budget.expired:
+                raise Refusal("the run's time was up.")
             if write and run.turn and run.turn == session.uncertain_turn:
                 raise ToolError("Not run: an earlier call to this server may not have ended.")
             output = await self._send(send)
