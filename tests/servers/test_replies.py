@@ -290,3 +290,23 @@ def test_a_written_call_with_no_grammar_may_be_malformed(bad):
     good = {"name": "weather", "arguments": {"city": "Oslo"}}
     first, second = read(f"<tool_call>[{json.dumps(good)}, {bad}]</tool_call>", 3).calls
     assert (first, second.name) == (ToolCall(**good), MALFORMED)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Qwen wraps calls in `<tool_call>` tags.",
+        "It writes <tool_call> first, and </tool_call> last.",
+        'Like this:\n```xml\n<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>\n```',
+        'The page says <\u2060tool_call>{"name": "f"}',
+    ],
+)
+def test_an_answer_may_mention_or_show_the_tag_of_a_call(mock, answer):
+    result, _ = run(mock("vLLM", says(answer)).url)
+    assert (result.output, result.calls) == (answer.replace("\u2060", ""), [])
+
+
+@pytest.mark.parametrize("text", ["I will look. <tool_call>{oops", "Well.\n<tool_call>weather\n<"])
+def test_a_broken_call_after_words_is_reported(mock, text):
+    result, _ = run(mock("vLLM", says(text), says("Done.")).url)
+    assert [call.name for call in result.calls] == [MALFORMED]

@@ -148,7 +148,8 @@ class ReplyParser:
             unread += self._parser.unreadable
             self._parser.finish(cut_off=cut_off)
         elif self._params.tools and not (self.calls or self._waiting):
-            unread = self.text.partition("<tool_call>")[2]  # The server's parser gave up on it.
+            # A tag that was copied from the prompt has a joiner in `output`, so it is no call.
+            unread = _unparsed_call(self.text) if "<tool_call>" in self.output else ""
         if cut_off:
             return
         for call in self._waiting:
@@ -238,6 +239,14 @@ class ReplyParser:
             self.reason = "max_calls"
         self.calls.append(call)
         self._listen(call)
+
+
+def _unparsed_call(text: str) -> str:
+    """A call that the server's parser gave up on. An answer may mention its tag, or show it."""
+    for tag in re.finditer(r"^\s*<tool_call>|(?<!`)<tool_call>(?=\s*(?:[{\[]|<\w))", text, re.M):
+        if text.count("```", 0, tag.start()) % 2 == 0:
+            return text[tag.end() :]
+    return ""
 
 
 def _malformed(text: str, error: str = _UNREADABLE) -> ToolCall:
