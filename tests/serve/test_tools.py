@@ -258,3 +258,9 @@ async def test_a_request_state_serves_one_client_and_one_request_once(monkeypatc
         with pytest.raises(MCPError, match="expired"):
             await send(alice, "late", question)
     assert done == ["x"]
+
+
+async def test_the_user_is_asked_about_a_call_whose_numbers_are_quoted():
+    agent, reply = Agent(no_model, [tool(needs_approval=True)(add)]), replying(lambda _: True)
+    async with served(agent) as url, connect(url, elicitation_callback=reply) as client:
+        assert await gateway(client, ("add", {"a": "20", "b": 22})) == ["42"]

@@ -20,7 +20,7 @@ from agent_runtime.run_context import Approver, RunContext
 from agent_runtime.serve.client import ClientState
 from agent_runtime.serve.mcp import results
 from agent_runtime.serve.mcp.exchange import RequestChannel
-from agent_runtime.tools.schema import argument_fault
+from agent_runtime.tools.schema import argument_fault, coerce_arguments
 
 _OVERTAKEN = "Stopped before calls that need approval: a later task took over this conversation."
 
@@ -133,7 +133,7 @@ async def _approver(
         for call in calls
         if (tool := client.service.find(call.name))
         and tool.needs_approval
-        and not argument_fault(tool.parameters, call.arguments)
+        and not argument_fault(tool.parameters, coerce_arguments(tool.parameters, call.arguments))
     ]
     decisions = await exchange.ask(guarded) if guarded else {}
     # A tool with `needs_approval=None` asks only an `approve` that the agent's owner gave.
