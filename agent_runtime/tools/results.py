@@ -126,9 +126,12 @@ class _Converter:
                 return {"rowcount": value.rowcount}
             names = [column[0] for column in value.description]
             return self._rows(names, _bounded(iter(value.fetchone, None)))
-        if all(
-            _has(value, name) for name in ("keys", "__getitem__", "__iter__")
-        ):  # As sqlite3.Row.
+        if _has(value, "get_payload"):  # An email, whose keys are only its headers.
+            return value.as_string()
+        if _has(value, "raise_for_status") and _has(value, "content"):  # requests and httpx.
+            return {"status_code": value.status_code, "content": self.convert(_body(value))}
+        # As sqlite3.Row.
+        if all(_has(value, name) for name in ("keys", "__getitem__", "__iter__")):
             names = list(value.keys())
             by_position = isinstance(value, Sequence)
             return self._record(names, list(value) if by_position else [value[n] for n in names])
@@ -191,6 +194,11 @@ def _has_str(value: object) -> bool:
     return type(value).__str__ is not object.__str__
 
 
+def _body(response: Any) -> str | bytes:
+    is_text = re.search("text/|json|xml|charset", response.headers.get("content-type", ""))
+    return response.text if is_text else response.content  # type: ignore[no-any-return]
+
+
 def _bounded(values: Iterable[Any]) -> list[Any]:
     items = list(islice(values, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
@@ -208,6 +216,8 @@ def _field_names(value: Any) -> list[str] | None:
         return [field.name for field in dataclasses.fields(value)]
     if _has(value, "__attrs_attrs__"):
         return [field.name for field in value.__attrs_attrs__]
+    if _has(value, "n_sequence_fields"):  # As the results of os.stat and time.localtime.
+        return [n for n, field in vars(type(value)).items() if inspect.ismemberdescriptor(field)]
     return list(vars(value)) if isinstance(value, SimpleNamespace) else None
 
 

@@ -1,8 +1,11 @@
 import asyncio
 import collections
+import email
+import io
 import itertools
 import json
 import sqlite3
+import time
 from datetime import date
 from decimal import Decimal
 from types import SimpleNamespace
@@ -11,6 +14,7 @@ import numpy
 import pandas
 import PIL.Image
 import pytest
+import requests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -138,3 +142,16 @@ def test_quoted_arguments_are_converted_only_without_loss(wanted, written, meant
 def test_the_record_of_a_call_holds_the_converted_arguments():
     made = call(lambda n: n + 1, {"n": "41"}, {"properties": {"n": INTEGER}})
     assert (made.arguments, made.output) == ({"n": 41}, "42")
+
+
+def test_an_email_keeps_its_body_and_a_struct_its_labels():
+    text = "Subject: Rent\n\nIt is 900."
+    assert to_output(email.message_from_string(text)).text == text
+    assert json.loads(to_output(time.gmtime(0)).text)["tm_year"] == 1970
+
+
+def test_an_http_response_keeps_its_status_and_its_whole_text():
+    response = requests.Response()
+    response.status_code, response.raw = 404, io.BytesIO(("x" + "é" * 200).encode())
+    response.headers["content-type"], response.encoding = "text/plain", "utf-8"
+    assert json.loads(to_output(response).text) == {"status_code": 404, "content": "x" + "é" * 200}
