@@ -44,18 +44,26 @@ class Files(Mapping[str, bytes]):
 
         If `data.csv` is there already, the new file becomes `data-2.csv`, unless `overwrite`.
         """
-        root = Path(folder)
+        root, written, errors = Path(folder), [], []
         try:
             root.mkdir(parents=True, exist_ok=True)
-            return [root / self._write(root, name, overwrite) for name in self]
         except OSError as error:
+            raise SandboxError(f"Cannot save files under {root}: {error.strerror}.") from None
+        for name in self:
+            try:
+                written.append(root / self._write(root, name, overwrite))
+            except OSError as error:  # Save the others first: the sandbox may be gone.
+                errors.append(error)
+        if errors:
             raise SandboxError(
-                f"Cannot save {error.filename!r} under {root}: {error.strerror}. "
-                "Links there are not followed. Choose an empty folder."
-            ) from None
+                f"Cannot save {errors[0].filename!r} under {root}: {errors[0].strerror}. "
+                f"Links there are not followed. {len(written)} of {len(self)} files were saved. "
+                "Choose an empty folder."
+            )
+        return written
 
     def _write(self, root: Path, name: str, overwrite: bool) -> PurePosixPath:
-        path = PurePosixPath(name)
+        path = _around_files(root, PurePosixPath(name))
         numbered = (path.with_stem(f"{path.stem}-{n}") for n in count(2))
         candidates = chain([path], (other for other in numbered if str(other) not in self))
         with _open_folder(root, path.parent) as folder:
@@ -70,6 +78,15 @@ class Files(Mapping[str, bytes]):
             # Renamed only once it is whole, so that a full disk cannot cost the old file.
             os.replace(new.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
             return path
+
+
+def _around_files(root: Path, path: PurePosixPath) -> PurePosixPath:
+    """`path`, with a number added to each folder whose name a file under `root` has taken."""
+    free = PurePosixPath()
+    for part in path.parent.parts:
+        names = chain([part], (f"{part}-{n}" for n in count(2)))
+        free /= next(name for name in names if not (root / free / name).is_file())
+    return free / path.name
 
 
 def is_inside(name: str) -> bool:
