@@ -25,6 +25,7 @@ MAX_UNPACKED_BYTES = 500_000_000
 MAX_CELLS = 10_000_000
 
 _PICTURES = re.compile(r"(word|xl|ppt)/(media|diagrams|embeddings)/|(word|xl)/charts/")
+_COMMENTS = re.compile(r"(xl|ppt)/(comments|threadedComments)")
 _BODY = re.compile(r"word/document\d*\.xml|ppt/slides/slide")
 _UNREAD = re.compile(rb"<m:oMath\b|<w:altChunk\b")
 _WORD_MARGINS = re.compile(r"word/(header|footer)\d*\.xml")
@@ -66,6 +67,8 @@ def read_office(path: Path, name: str) -> Attachment:
     remarks = [] if documents else [f"{name} has no text."]
     if partial:
         remarks.append(f"The pictures, equations and embedded objects of {name} were left out.")
+    if any(_COMMENTS.match(part.filename) for part in parts):
+        remarks.append(f"The comments in {name} were left out.")
     return Attachment(name, documents, remarks=tuple(remarks))
 
 
@@ -80,6 +83,7 @@ def _check_size(parts: list[zipfile.ZipInfo], name: str, max_markup: int) -> Non
 
 def _markdown(html: str) -> str:
     from bs4 import BeautifulSoup
+    from bs4.element import NavigableString
     from markdownify import MarkdownConverter
 
     # The tag in front stops Beautiful Soup's warnings about text that looks like XML or a URL.
@@ -88,8 +92,17 @@ def _markdown(html: str) -> str:
         tag.decompose()
     for tag in page("img"):
         tag.replace_with(f"[Image: {tag['alt']}]" if tag.get("alt") else "")
-    for tag in page(["title", "option", "button", "label"]):
+    for tag in page("input"):
+        kind = str(tag.get("type", "")).lower()
+        if kind in ("checkbox", "radio"):
+            tag.replace_with("[x] " if tag.has_attr("checked") else "[ ] ")
+        elif tag.get("value") and kind not in ("hidden", "password"):
+            tag.replace_with(f" {tag['value']} ")
+    for tag in page(["title", "option", "button", "label", "textarea"]):
         tag.append("\n")
+    for piece in page(string=re.compile(r"\|")):  # A bare one would start another column.
+        if type(piece) is NavigableString and piece.find_parent(["td", "th"]):
+            piece.replace_with(piece.replace("|", r"\|"))
     for table in page("table"):
         _fill_row_spans(table, page)
     converter = MarkdownConverter(

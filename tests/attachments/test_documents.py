@@ -127,3 +127,20 @@ def test_files_that_unpack_to_too_much_are_refused(tmp_path, monkeypatch):
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(ConfigError, match="over 1,000 cells"):
         texts(tmp_path / "a.xlsx")
+
+
+def test_a_bar_stays_in_its_cell_and_a_form_keeps_its_values(tmp_path):
+    page = (
+        "<table><tr><td>a|b<td>c</table><p>x|y <input value=42><input type=checkbox checked>"
+        "<input type=password value=secret><input type=hidden value=token>"
+    )
+    text = texts(write(tmp_path, {"a.html": page}))["a.html"]
+    assert text.startswith("| a\\|b | c |\n") and text.split()[-3:] == ["x|y", "42", "[x]"]
+
+
+def test_a_remark_says_that_a_workbooks_comments_are_left_out(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = 900
+    book.active["A1"].comment = openpyxl.comments.Comment("Not yet paid.", "Ada")
+    book.save(path := tmp_path / "a.xlsx")
+    assert read_attachment(path, TEXT).remarks == ("The comments in a.xlsx were left out.",)
