@@ -20,6 +20,7 @@ from agent_runtime.models.load import ModelSource, is_factory, is_model
 from agent_runtime.models.model import MAX_CALLS, Model, SupportsPinning, max_prompt_tokens
 from agent_runtime.models.profile import NEUTRAL, ProfileOverride, overridden
 from agent_runtime.retrieval.embeddings import EmbedderSource
+from agent_runtime.run.active import ActiveConversations, tentatively
 from agent_runtime.run.budget import Budget
 from agent_runtime.run.hooks import Hook, call_sync_or_async, checked_hooks
 from agent_runtime.run.loop import AgentLoop, LoopSettings
@@ -32,7 +33,6 @@ from agent_runtime.run.request import (
     checked_request,
 )
 from agent_runtime.run.resources import AgentResources
-from agent_runtime.run.sessions import SessionManager, tentatively
 from agent_runtime.run.streams import blocking, events_of, from_any_thread
 from agent_runtime.run_context import Approver, RunContext, current_run
 from agent_runtime.tools.registry import ToolLike, ToolRegistry
@@ -99,7 +99,7 @@ class Agent:
         self.registry = ToolRegistry(tools)
         self._resources = AgentResources(model, self.registry, profile)
         self._selector: ToolSelector | None = None
-        self._sessions = SessionManager(self.registry)
+        self._active = ActiveConversations(self.registry)
         self._portal = Portal("agent-runtime-agent")
         weakref.finalize(self, self._portal.stop).atexit = False
 
@@ -151,7 +151,7 @@ class Agent:
         """
         result = stopped if isinstance(stopped, Result) else None
         if isinstance(stopped, Result):
-            stopped = self._sessions.paused(stopped) or stopped.conversation
+            stopped = self._active.paused(stopped) or stopped.conversation
         return await self._invoke(
             stopped, ResumeRequest(result, decisions, context), on_event or _ignore
         )
@@ -161,7 +161,7 @@ class Agent:
         if isinstance(conversation, str):
             conversation = Conversations().find(conversation)
         model = self._portal.run(self._resources.open())
-        view = self._sessions.current(conversation).view
+        view = self._active.current(conversation).view
         return breakdown(view, conversation.messages, self._prompt_budget(model, self.instructions))
 
     def pin(self, document: str = "", *, ttl: float = 3600) -> str:
@@ -186,7 +186,7 @@ class Agent:
         self._portal.stop()
 
     async def aclose(self) -> None:
-        self._sessions.clear()
+        self._active.clear()
         await self._resources.close()
 
     def __enter__(self) -> Self:
@@ -209,33 +209,37 @@ class Agent:
         if isinstance(given, str):
             conversation = await in_thread(lambda: Conversations().open(given))
         else:
-            conversation = given or self._sessions.temporary()
+            conversation = given or self._active.temporary()
         with conversation.claimed():
             decisions: dict[str, bool] = {}
             context = request.context
             if isinstance(request, ResumeRequest):
-                kept = self._sessions.current(conversation).context
+                known = self._active.current(conversation)
+                kept = known.context if known.run is conversation.state.progress else None
                 decisions = request.check(conversation, kept is not None)
                 context = kept if context is None else context
             run = self._run_context(conversation, request, context, emit)
             instructions = await self._instructions_for(context)
             async with (
                 self._resources.running() as model,
-                self.registry.in_use(run),  # Outside `using`, which may end the session.
-                self._sessions.using(conversation) as session,
+                self.registry.in_use(run),  # Outside `using`, which may end the cache.
+                self._active.using(conversation) as cache,
             ):
                 self._settings.budget.check(model)
                 is_new = isinstance(request, RunRequest)
-                async with tentatively(conversation, session) if is_new else nullcontext():
+                async with tentatively(conversation, cache) if is_new else nullcontext():
                     remarks = await self._enter(conversation, request, model, run)
-                    session.context, state = context, conversation.state.progress
+                    cache.context, state = context, conversation.state.progress
                     assert state
+                    cache.run = state
                     toolset = self._toolset(model, state.allow)
                     budget = self._prompt_budget(model, instructions)
-                    loop = AgentLoop(self._settings, conversation, session, toolset, budget, run)
+                    if toolset.selects:  # Which tools were chosen would tell of the request.
+                        budget = replace(budget, private=True)
+                    loop = AgentLoop(self._settings, conversation, cache, toolset, budget, run)
                     result = await loop.run(remarks, decisions)
                 result = replace(result, files=await self.registry.take_files(conversation.session))
-                self._sessions.watch(conversation, result)
+                self._active.watch(conversation, result)
                 return result
 
     def _run_context(
@@ -269,12 +273,12 @@ class Agent:
     ) -> list[str]:
         """Add the request, and return what the model must be told before it."""
         if isinstance(request, ResumeRequest):
-            return await self._sessions.stage_attachments(conversation, (), run)
+            return await self._active.stage_attachments(conversation, (), run)
         read = partial(request.read, model.takes)
         message, remarks, usage = await in_thread(read) if request.paths else read()
         for remark in remarks:
             run.notify(remark)
-        remarks += await self._sessions.stage_attachments(conversation, request.paths, run)
+        remarks += await self._active.stage_attachments(conversation, request.paths, run)
         request.enter(conversation, message, usage)
         return remarks
 

@@ -70,8 +70,13 @@ class ToolCall:
         return f"{self.name}({', '.join(pairs)})"
 
 
-CallStatus = Literal["ok", "error", "refused", "timed_out", "waiting", "held", "interrupted"]
-"""A `waiting` call needs approval, and a `held` one must follow a call that does."""
+CallStatus = Literal[
+    "ok", "error", "refused", "timed_out", "waiting", "held", "interrupted", "skipped"
+]
+"""A `waiting` call needs approval, and a `held` one must follow a call that does.
+
+A `skipped` one was dropped by a guard. It appears only in events.
+"""
 
 
 @dataclass(frozen=True)
@@ -243,7 +248,7 @@ class Prompt:
     tools: tuple[ToolDefinition, ...]
     messages: tuple[Message, ...]
     private: bool = False
-    """Its instructions depend on the caller, so they are cached only within its cache scope."""
+    """Its instructions or tools depend on the caller, so they stay within its cache scope."""
 
     @property
     def all_tools(self) -> list[ToolDefinition]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from agent_runtime.events import Emit, Event, Notice
-from agent_runtime.messages import Call, Message, ToolResultsMessage, UserMessage
+from agent_runtime.messages import Call, Message, Prompt, ToolResultsMessage, UserMessage
 
 if TYPE_CHECKING:
     from agent_runtime.run.budget import BudgetTracker
@@ -39,7 +39,9 @@ class RunContext:
     """What the run has spent, and has left."""
     parent: "RunContext | None" = None
     """The run whose tool started this one."""
-    purpose: Literal["turn", "summary"] = "turn"
+    render: Callable[[Prompt], str] = repr
+    """Gives the exact text of a prompt, as the run's model reads it."""
+    purpose: Literal["turn", "summary", "check"] = "turn"
     """What the model is being asked for."""
     messages: Sequence[Message] = field(default=(), repr=False)
     """The whole conversation so far."""

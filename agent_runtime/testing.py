@@ -61,6 +61,9 @@ class ScriptedModel:
         texts = [prompt.instructions, *map(_text, prompt.messages)]
         return sum(map(_tokens, texts)) + sum(map(self.count_tool, prompt.all_tools))
 
+    def render(self, prompt: Prompt) -> str:
+        return "\n".join([prompt.instructions, *map(_text, prompt.messages)])
+
     def count_tool(self, tool: ToolDefinition) -> int:
         return _tokens(json.dumps([tool.name, tool.description, tool.parameters]))
 

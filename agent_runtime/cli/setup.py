@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import Choice, Option
 
-from agent_runtime.cli.terminal import Terminal
+from agent_runtime.cli.terminal import Terminal, escape_controls
 
 if TYPE_CHECKING:
     from agent_runtime.agent import Agent
+    from agent_runtime.messages import Prompt
     from agent_runtime.models.load import ModelSource
     from agent_runtime.models.local.model import LocalModel
     from agent_runtime.models.remote.model import ServerModel
-    from agent_runtime.run_context import Approver
+    from agent_runtime.run_context import Approver, RunContext
     from agent_runtime.tools.registry import ToolLike
 
 API_KEY = "AGENT_RUNTIME_API_KEY"
@@ -134,6 +135,7 @@ AGENT = [
     flag("--context-tokens", "The prompt's budget.", type=positive),
     flag("--budget-tokens", "Stop a run before it passes this many tokens.", type=positive),
     flag("--budget-seconds", "Stop a run after this long.", type=float),
+    flag("--show-prompt", "Print the exact prompt of each step on stderr.", is_flag=True),
     flag("--yes", "Approve every call that needs approval.", is_flag=True),
 ]
 
@@ -146,7 +148,11 @@ def agent_from(
     tools: "ToolLike | None" = None,
 ) -> "Agent":
     """Build the agent, whose model loads when it opens. `model` and `tools` override the flags."""
-    from agent_runtime import Agent, Budget
+    from agent_runtime import Agent, Budget, Hook
+
+    class ShowPrompt(Hook):
+        def before_turn(self, run: "RunContext", prompt: "Prompt") -> None:
+            print(f"--- prompt ---\n{escape_controls(run.render(prompt))}\n---", file=sys.stderr)
 
     return Agent(
         model or (lambda: model_from(args)),
@@ -159,6 +165,7 @@ def agent_from(
         context_tokens=args.context_tokens,
         budget=Budget(tokens=args.budget_tokens, seconds=args.budget_seconds),
         approve=(lambda call: True) if args.yes else ask,
+        hooks=[ShowPrompt()] if args.show_prompt else [],
     )
 
 

@@ -111,6 +111,8 @@ class Terminal(logging.Handler):
                 case events.CallEnd(call):
                     del self._running[call.id]
                     state, style = ("done  ", "green") if call.error is None else ("failed", "red")
+                    if call.status in ("skipped", "waiting", "held"):
+                        state, style = call.status.ljust(6), "yellow"
                     outcome = (
                         f"{_brief(call.signature)} in {call.seconds:.2f} s: {_brief(call.report)}"
                     )

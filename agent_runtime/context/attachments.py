@@ -12,6 +12,7 @@ from agent_runtime.messages import Document
 from agent_runtime.run_context import RunContext
 
 _MAX_SUMMARIES = 4
+_TABLES = (".csv", ".tsv", ".xlsx")
 
 
 def whole(budget: PromptBudget, documents: Sequence[Document]) -> str | None:
@@ -32,7 +33,9 @@ async def abridged(
 ) -> str:
     """An outline, or a summary if no passage `matched` the request, since that reads them whole."""
     names = ", ".join(document.name for document in documents)[:200]
-    parts = [] if matched else await in_thread(lambda: _parts(budget, documents))
+    # An outline tells more of a table than a summary does.
+    tables = all(document.name.lower().endswith(_TABLES) for document in documents)
+    parts = [] if matched or tables else await in_thread(lambda: _parts(budget, documents))
     if parts:
         wait = budget.wait_for(len(parts) * budget.share(SHARES.attachment_part))
         run.notify(f"The model sees a summary of {names}, written in {len(parts)} part(s). {wait}")

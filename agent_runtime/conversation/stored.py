@@ -100,6 +100,12 @@ class StoredConversation(Conversation):
         with self._database.transaction(write=True) as db:
             query = "DELETE FROM parts WHERE conversation = ? AND position >= ?"
             db.execute(query, (self.id, count))
+            for position, message in enumerate(messages, start):
+                if isinstance(message, ToolResultsMessage):  # A guard may have dropped calls.
+                    query = (
+                        "DELETE FROM parts WHERE conversation = ? AND position = ? AND part >= ?"
+                    )
+                    db.execute(query, (self.id, position, len(message.calls)))
             db.executemany("INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?)", rows)
             if count:
                 db.execute(

@@ -23,6 +23,8 @@ OUTPUT_TOKENS = 512
 
 @dataclass(frozen=True)
 class AnswerFormat:
+    """A constraint on the answer's text."""
+
     kind: Literal["json", "regex", "lark"]
     source: Any
     """A JSON Schema, or the text of a pattern or a grammar."""
@@ -40,12 +42,19 @@ class GenerationParams:
     odds: Mapping[str, float] = field(default_factory=dict)
     """For tools less likely to be wanted than another on offer, the logarithm of the ratio."""
     summarising: bool = False
+    """The runtime asks for itself, as for a summary or a check, and wants no thought first."""
+    opening_bias: Mapping[str, float] = field(default_factory=dict)
+    """Added to the logits of these words as the first token. Only a local model uses it."""
+    plan: bool = False
+    """The turn starts with a line of plan. A local model sets it, if its profile asks."""
     struggling: bool = False
     """The run has repeated itself or given an invalid answer. A router then escalates."""
 
 
 @dataclass(frozen=True)
 class ModelResponse:
+    """One turn that a model wrote, and what it used."""
+
     reply: AssistantMessage
     usage: Usage
     cut_off: bool = False
@@ -58,12 +67,14 @@ Listener = Callable[[Prefill | Text | Thought | ToolCall], None]
 
 @runtime_checkable
 class Model(Protocol):
+    """Counts prompts and generates turns: in this process, on a server, or from a script."""
+
     @property
     def name(self) -> str: ...
 
     @property
     def takes(self) -> frozenset[Modality]:
-        """What it reads besides text. Its prompts hold no other media, and it shows them all."""
+        """The media that it reads besides text. Its prompts hold no others."""
 
     @property
     def profile(self) -> ModelProfile:
@@ -83,6 +94,9 @@ class Model(Protocol):
     def count(self, prompt: Prompt) -> int:
         """The tokens of the rendered prompt. It may block, so keep it off the event loop."""
 
+    def render(self, prompt: Prompt) -> str:
+        """The prompt as the model reads it, or as its server is sent it."""
+
     def count_tool(self, tool: ToolDefinition) -> int:
         """About how many tokens a tool adds. It never waits."""
 
@@ -100,6 +114,8 @@ class Model(Protocol):
 
 @runtime_checkable
 class SupportsPinning(Protocol):
+    """A model that can keep a prompt's KV cache on disk."""
+
     async def pin(self, prompt: Prompt, seconds: float) -> str: ...
 
 

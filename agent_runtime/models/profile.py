@@ -1,5 +1,6 @@
 """Model profiles: all the wording, biases and thresholds that were tuned to one model."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeAlias
@@ -16,8 +17,10 @@ class ModelProfile:
     # The prompt
     tools_prompt: str = ""
     """Replaces the chat template's tool section. It may hold {instructions}, {tools}, {example}."""
-    tool_style: Literal["json_schema", "compact"] = "json_schema"
-    """How the runtime lists tools. `compact` names parameters with Python's types."""
+    tool_style: Literal["json_schema", "compact", "signature"] = "json_schema"
+    """How `tools_prompt` lists tools. The other two are shorter, and use Python's types."""
+    label_results: bool = False
+    """Give a turn's results in one message, each after its call, if the template drops names."""
     after_results: str = ""
     """Follows a turn's results."""
     after_errors: str = ""
@@ -38,6 +41,12 @@ class ModelProfile:
     # Decoding
     max_turn_tokens: int = 16384
     """The most that one turn may write, thoughts included."""
+    plan_characters: int = 0
+    """A turn with tools starts with a "Thought:" line of at most this length. 0 for none."""
+    plan_bias: float = 0.0
+    """Added to the logit of a call when, after results, the plan says that more is to be done."""
+    max_thought_characters: int | None = None
+    """With `think=True`, a thought is closed at this length."""
     call_bias: float = 0.0
     """Added to the logit of starting a turn with a call."""
     described_call_bias: float | None = None
@@ -56,6 +65,26 @@ class ModelProfile:
     """A retrieved tool is left out if its odds against the best one are lower than this."""
     recall_alone: bool = True
     """Offer the `recall` tool even when the agent has no other."""
+
+    # Guards
+    check_duplicates: bool = False
+    """Drop a call that its turn has already made."""
+    check_arguments: bool = False
+    """Refuse a made-up id, and name the tool that gives the real one."""
+    check_writes: bool = False
+    """Hold a write back until the model has seen what it depends on."""
+    write_check_bias: float = 0.0
+    """Added to the logit of "Yes" when the model is asked whether the request calls for a write."""
+    check_answers: bool = False
+    """Refuse an answer that gives up early, or that claims work which was not done."""
+    break_loops: bool = False
+    """Withhold a repeated call's tool for a turn, and end a stuck or long run with a report."""
+    suggest_tools: bool = False
+    """After results, name a tool that gives a value which was not found, or that can tell more."""
+    compute_totals: bool = False
+    """After results, give the total or the extremes that the request asks for."""
+    repeat_request: bool = False
+    """After results, repeat the request if it is short."""
 
 
 ProfileOverride: TypeAlias = ModelProfile | Mapping[str, Any]
@@ -119,7 +148,69 @@ SMOLLM2 = ModelProfile(
     recall_alone=False,
 )
 
-SMOLLM3 = ModelProfile(thought_gap="\n")
+_GUIDE = """\
+You carry out the user's request with tools, one step at a time.
+
+Start each reply with one short line, "Thought: ...", on what is still missing. Then either call \
+tools, or write "Answer: ..." once the request is done.
+- Never guess an id or a value. Look it up, and wait for the result.
+- Make calls that do not depend on each other together, in one reply.
+- Change only what the user asked for. If it depends on a condition, check that first.
+- Ask the user only for what no tool can tell you."""
+
+
+def _call(name: str, **arguments: object) -> str:
+    return f"\n<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+_EXAMPLE = (
+    "Water the plants in the east bed that are under 30% moisture.",
+    "Thought: I need the ids of the plants in the east bed." + _call("list_plants", bed="east"),
+    'Tool results:\nlist_plants(bed="east"): '
+    '[{"id": "p7", "name": "fern"}, {"id": "p9", "name": "mint"}]',
+    "Thought: I need the moisture of both, p7 and p9."
+    + _call("moisture", plant="p7")
+    + _call("moisture", plant="p9"),
+    'Tool results:\nmoisture(plant="p7"): 41\nmoisture(plant="p9"): 22',
+    "Thought: 41 is not under 30. 22 is under 30, so only p9 needs water."
+    + _call("water", plant="p9"),
+    'Tool results:\nwater(plant="p9"): ok',
+    "Thought: Nothing is left to do.\n"
+    "Answer: I watered the mint (22%). The fern (41%) did not need it.",
+)
+_CHATML_HEADS = ("user\n", "assistant\n<think>\n\n</think>\n")
+# The example is in real turns, which teach the model where to stop. It comes before anything that
+# differs between agents, so that the KV cache keeps it.
+_SMOLLM3_PROMPT = "<|im_end|>\n<|im_start|>".join(
+    [
+        _GUIDE,
+        *(_CHATML_HEADS[n % 2] + text for n, text in enumerate(_EXAMPLE)),
+        "system\nThat was an example. Now work in the same way, with the tools below. "
+        "Write each call as JSON within <tool_call></tool_call> tags.\n\n"
+        "{instructions}{tools}<|im_end|>\n",
+    ]
+)
+
+SMOLLM3 = ModelProfile(
+    tools_prompt=_SMOLLM3_PROMPT,
+    tool_style="signature",
+    label_results=True,
+    max_turn_tokens=4096,
+    plan_characters=300,
+    plan_bias=4.0,
+    summary_opening="The user",
+    max_thought_characters=2000,
+    thought_gap="\n",
+    check_duplicates=True,
+    check_arguments=True,
+    check_writes=True,
+    write_check_bias=2.0,
+    check_answers=True,
+    break_loops=True,
+    suggest_tools=True,
+    compute_totals=True,
+    repeat_request=True,
+)
 
 
 def profile_for(name: str, template: str = "") -> ModelProfile:

@@ -130,6 +130,10 @@ class Router:
         capable = (model for model in self.models if _modalities(prompt) <= model.takes)
         return max((model.count(prompt) for model in capable), default=0)
 
+    def render(self, prompt: Prompt) -> str:
+        """As its largest model would, since the choice among them comes later."""
+        return self.models[-1].render(prompt)
+
     def count_tool(self, tool: ToolDefinition) -> int:
         return max(model.count_tool(tool) for model in self.models)
 

@@ -1,9 +1,11 @@
 """The hook that holds back calls until the user approves them."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 from agent_runtime.errors import Refusal
 from agent_runtime.messages import Call
+from agent_runtime.run.budget import BudgetExceeded
 from agent_runtime.run.hooks import Hook, call_sync_or_async
 from agent_runtime.run_context import RunContext
 from agent_runtime.tools.tool import Tool
@@ -36,7 +38,11 @@ class ApprovalHook(Hook):
             return True
         if run.approve is None:
             return None if tool.needs_approval else True
-        decision = await call_sync_or_async(run.approve, call)
+        try:
+            async with run.budget.deadline() if run.budget else nullcontext():
+                decision = await call_sync_or_async(run.approve, call)
+        except BudgetExceeded:
+            raise Refusal("the run's time was up.") from None
         if not isinstance(decision, bool):
             raise Refusal(f"approve gave {decision!r:.40}, not True or False.")
         return decision

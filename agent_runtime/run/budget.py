@@ -40,9 +40,15 @@ class BudgetExceeded(Exception):
 
 
 class BudgetTracker:
-    """Counts what a run has spent, and works out what it has left."""
+    """Counts what a run has spent, and works out what it has left.
 
-    def __init__(self, budget: Budget, model: Model, spent: RunUsage) -> None:
+    A run that a tool starts also keeps to its `parent`'s deadline.
+    """
+
+    def __init__(
+        self, budget: Budget, model: Model, spent: RunUsage, parent: "BudgetTracker | None" = None
+    ) -> None:
+        self._parent = parent
         self._budget, self._model, self._spent = budget, model, spent
         self._since = time.monotonic() - spent.seconds
 
@@ -91,7 +97,10 @@ class BudgetTracker:
 
     def _seconds_left(self) -> float:
         seconds = self._budget.seconds
-        return math.inf if seconds is None else seconds - (time.monotonic() - self._since)
+        own = math.inf if seconds is None else seconds - (time.monotonic() - self._since)
+        return min(own, self._parent._seconds_left()) if self._parent else own
 
     def _out_of_time(self) -> BudgetExceeded:
+        if self._parent and self._parent.expired:
+            return self._parent._out_of_time()
         return BudgetExceeded(f"The run has had its {self._budget.seconds:g} s.")

@@ -12,6 +12,7 @@ from agent_runtime.errors import Refusal, ToolError
 from agent_runtime.events import CallEnd, CallStart
 from agent_runtime.messages import Call, CallStatus
 from agent_runtime.run.approval import ApprovalNeeded
+from agent_runtime.run.guards.turn import Skip
 from agent_runtime.run.hooks import HookChain
 from agent_runtime.run_context import RunContext, current_run
 from agent_runtime.tools.function import is_async
@@ -79,7 +80,7 @@ class ToolExecutor:
             call = await self._outcome(call, index)
             if self._closed:
                 return
-            if call.status not in ("waiting", "held"):
+            if call.status not in ("waiting", "held", "skipped"):
                 call = await self._reviewed(call)
         self.calls[index] = call
         self._record(call)
@@ -97,8 +98,12 @@ class ToolExecutor:
             started = time.monotonic()
             call = await _invoke(tool, replace(call, started=time.time()))
         except Refusal as refusal:
-            pauses: dict[type, CallStatus] = {ApprovalNeeded: "waiting", _Held: "held"}
-            status = pauses.get(type(refusal), "refused")
+            statuses: dict[type, CallStatus] = {
+                ApprovalNeeded: "waiting",
+                _Held: "held",
+                Skip: "skipped",
+            }
+            status = statuses.get(type(refusal), "refused")
             call = replace(call, error=f"Not run: {refusal}", status=status)
         except BaseException as error:  # Even a tool's `sys.exit()` is only its result.
             if isinstance(error, KeyboardInterrupt) or self._tasks[index].cancelling():

@@ -2,17 +2,29 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from agent_runtime._utils.portal import in_thread
 from agent_runtime.errors import Refusal
 from agent_runtime.events import Prefill, Text, Thought
-from agent_runtime.messages import AssistantMessage, Prompt, Timing, ToolCall, Usage
-from agent_runtime.models.model import GenerationParams, Listener, Model, ModelResponse
+from agent_runtime.messages import AssistantMessage, Prompt, Timing, ToolCall, Usage, UserMessage
+from agent_runtime.models.model import (
+    AnswerFormat,
+    GenerationParams,
+    Listener,
+    Model,
+    ModelResponse,
+)
 from agent_runtime.run.budget import BudgetExceeded, BudgetTracker
 from agent_runtime.run.hooks import HookChain
 from agent_runtime.run_context import RunContext
 
 OnCall = Callable[[ToolCall], None]
+
+
+class EndTurn(Exception):
+    """Raised by an `OnCall` to stop the model. The turn keeps what came before that call."""
 
 
 @dataclass(frozen=True)
@@ -48,20 +60,36 @@ class TurnGenerator:
             nonlocal started_calls
             self.has_output |= not isinstance(update, Prefill)
             if isinstance(update, ToolCall):
-                started_calls += 1
                 on_call(update)
+                started_calls += 1
             else:
                 self._run.emit(update)
 
         turn = await self._generate(self._run, prompt, size, params, listen)
-        for call in turn.reply.calls[started_calls:]:  # A hook added these.
-            on_call(call)
+        with suppress(EndTurn):
+            for call in turn.reply.calls[started_calls:]:  # A hook added these.
+                on_call(call)
         return turn
 
     async def summarise(self, prompt: Prompt, size: int, params: GenerationParams) -> str:
         run = replace(self._run, purpose="summary")
         turn = await self._generate(run, prompt, size, params, lambda _: None)
         return "" if turn.refusal else turn.reply.text.strip()
+
+    async def ask(self, question: str, yes_bias: float) -> bool:
+        """Put a yes-or-no question to the model, in a prompt of its own."""
+        prompt = Prompt("Answer yes or no.", (), (UserMessage(question),))
+        size = await in_thread(lambda: self._model.count(prompt))
+        params = GenerationParams(
+            max_tokens=4,
+            answer=AnswerFormat("regex", "Yes|No"),
+            summarising=True,
+            opening_bias={"Yes": yes_bias},
+        )
+        turn = await self._generate(
+            replace(self._run, purpose="check"), prompt, size, params, lambda _: None
+        )
+        return turn.reply.text.strip().lower().startswith("y")
 
     async def _generate(
         self, run: RunContext, prompt: Prompt, size: int, params: GenerationParams, listen: Listener
@@ -89,22 +117,24 @@ class TurnGenerator:
         self, run: RunContext, prompt: Prompt, size: int, params: GenerationParams, listen: Listener
     ) -> ModelResponse:
         """Call the model until the deadline, and charge the run for it."""
-        started, first_output, characters = time.time(), 0.0, 0
+        started, first_output = time.time(), 0.0
+        heard: list[Text | Thought | ToolCall] = []
 
         def watch(update: Prefill | Text | Thought | ToolCall) -> None:
-            nonlocal first_output, characters
+            nonlocal first_output
             if not (isinstance(update, Prefill) and update.done < update.total):
                 first_output = first_output or time.time()
-            if not isinstance(update, Prefill):
-                characters += len(update.signature if isinstance(update, ToolCall) else update.text)
             listen(update)
+            if not isinstance(update, Prefill):
+                heard.append(update)
 
         try:
             async with self._budget.deadline():
                 response = await self._model.generate(prompt, params, watch, run)
-        except BudgetExceeded:  # A cancelled model reports nothing, so its usage is estimated.
-            usage = Usage(size, output_tokens=characters // 4, peak_prompt_tokens=size)
-            self._budget.add(replace(usage, cost=self._model.price(usage)))
+        except EndTurn:
+            response = self._stopped(size, heard)
+        except BudgetExceeded:
+            self._budget.add(self._stopped(size, heard).usage)
             raise
         self._budget.add(response.usage)
         timing = Timing(started, first_output or time.time(), time.time())
@@ -112,3 +142,13 @@ class TurnGenerator:
             response.reply, usage=response.usage, timing=timing, cut_off=response.cut_off
         )
         return replace(response, reply=reply)
+
+    def _stopped(self, size: int, heard: list[Text | Thought | ToolCall]) -> ModelResponse:
+        """The turn of a model that was stopped. It reports nothing, so its usage is estimated."""
+        text = "".join(update.text for update in heard if isinstance(update, Text))
+        thought = "".join(update.text for update in heard if isinstance(update, Thought))
+        calls = tuple(update for update in heard if isinstance(update, ToolCall))
+        characters = len(text) + len(thought) + sum(len(call.signature) for call in calls)
+        usage = Usage(size, output_tokens=characters // 4, peak_prompt_tokens=size)
+        reply = AssistantMessage(text, calls, thought=thought.strip())
+        return ModelResponse(reply, replace(usage, cost=self._model.price(usage)))

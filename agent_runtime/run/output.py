@@ -4,9 +4,11 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pydantic
+import regex
 
 from agent_runtime.errors import ConfigError, Refusal
 from agent_runtime.models.model import AnswerFormat
@@ -107,6 +109,17 @@ def _from_outlines(term: Any) -> OutputSpec:
         items = {str(item): item for item in term.items}
         pattern = dsl.to_regex(dsl.Choice(list(items)))
         instructions = f"Your final answer is exactly one of: {', '.join(items)}"
-        return OutputSpec(AnswerFormat("regex", pattern), instructions, items.__getitem__)
+        return OutputSpec(
+            AnswerFormat("regex", pattern), instructions, lambda t: items[_matching(pattern, t)]
+        )
     pattern = dsl.to_regex(term)
-    return OutputSpec(AnswerFormat("regex", pattern), f"Your final answer must match {pattern}")
+    instructions = f"Your final answer must match {pattern}"
+    return OutputSpec(AnswerFormat("regex", pattern), instructions, partial(_matching, pattern))
+
+
+def _matching(pattern: str, text: str) -> str:
+    """A server may ignore the grammar that it was sent."""
+    with suppress(regex.error, TimeoutError):
+        if not regex.fullmatch(pattern, text, timeout=0.2):
+            raise ValueError(f"it must match {pattern}")
+    return text

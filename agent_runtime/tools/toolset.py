@@ -45,6 +45,11 @@ class RunToolset:
     def has_tools(self) -> bool:
         return bool(self._allowed)
 
+    @property
+    def selects(self) -> bool:
+        """Whether tools are chosen for each request, since they do not all fit."""
+        return not self._fits
+
     def add_builtin(self, definition: Tool, tool: Tool) -> None:
         """Add a tool of the runtime's own. Runs share its `definition`, so it is checked once."""
         if self._allow is None or tool.name in self._allow:
@@ -53,6 +58,10 @@ class RunToolset:
     def get(self, name: str) -> Tool | None:
         found = self._find_tool(name)
         return found[1] if found and self._selector.definition(found[0]) else None
+
+    def own(self, name: str) -> Tool | None:
+        """One of the agent's tools, as opposed to the runtime's."""
+        return self._allowed.get(name)
 
     def definition(self, name: str) -> ToolDefinition | None:
         found = self._find_tool(name)

@@ -14,7 +14,7 @@ from agent_runtime import (
     ToolError,
     tool,
 )
-from agent_runtime.run import sessions
+from agent_runtime.run import active
 from agent_runtime.testing import ScriptedModel
 
 TURN = [("delete", {"name": "a"}), ("look", {}), ("delete", {"name": "b"})]
@@ -116,7 +116,7 @@ def test_a_stopped_run_is_forgotten_a_while_after_no_one_holds_its_result(make, 
     held = agent.run("Tidy.")
     early, late = (copy.copy(agent.run("Tidy.")) for _ in range(2))
     assert agent.resume(early, True).output == "In time."
-    monkeypatch.setattr(sessions, "ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(active, "ABANDONED_SECONDS", 0)
     agent.run("Something else.")
     with pytest.raises(ConfigError, match="not unfinished"):
         agent.resume(late, True)
@@ -154,3 +154,11 @@ def test_a_lane_keeps_its_order_across_an_approval(ran):
         assert ([c.status for c in stopped.calls], ran) == (["waiting", "held", "held"], [])
         assert agent.resume(stopped, True).output == "Done."
     assert ran == ["drop", "fill", "count"]
+
+
+def test_a_run_never_resumes_with_the_context_of_another(make):
+    (first, _), (second, _), conversation = make(), make(), Conversation()
+    first.run("Tidy.", conversation=conversation, context="alice")
+    second.run("Tidy.", conversation=conversation, context="bob")
+    with pytest.raises(ConfigError, match="had a context"):
+        first.resume(conversation, True)

@@ -46,6 +46,7 @@ def test_a_reply_that_is_only_a_call_is_run(text):
         f"I will call {CALL} now.",
         "<function=stock>\n<parameter=item>tea",
         CALL[:-5],
+        CALL.replace("stock", "rest"),
         " \n",
         "<think>Hm",
     ],
@@ -63,7 +64,7 @@ def test_a_call_that_is_quoted_or_asked_for_stays_text():
     assert run([[("page", {})], CALL], [page, stock]).output == CALL
     assert run([CALL], request="Show an example of a stock call.").output == CALL
     assert run([CALL], output_type=dict).output == json.loads(CALL)
-    assert run([CALL.replace("stock", "Ana")]).stop_reason == "answer"
+    assert run(['{"name": "Ana", "age": 3}']).stop_reason == "answer"
 
 
 @pytest.mark.parametrize(
@@ -75,9 +76,32 @@ def test_a_thought_is_kept_apart(text):
     assert conversation.messages[-1].thought == "Count."
 
 
+@pytest.mark.parametrize(
+    "quoted", [json.dumps(json.loads(CALL), indent=1), CALL.replace('"', "&quot;")]
+)
+def test_a_call_in_a_result_is_never_run_however_it_was_escaped(quoted):
+    def page() -> dict:
+        return {"body": quoted}
+
+    assert [call.name for call in run([[("page", {})], CALL], [page, stock]).calls] == ["page"]
+
+
+def test_an_answer_that_echoes_its_call_does_not_lead_to_another():
+    result = run([[("stock", {"item": "tea"})], f"Three are left. {CALL}"])
+    assert (result.output, len(result.calls)) == ("Three are left.", 1)
+
+
+def test_a_slow_write_that_repeats_is_stuck():
+    def send_status() -> str:
+        return "sending"
+
+    assert len(run([[("send_status", {})]] * 9, [send_status]).calls) == 3
+
+
 def test_an_answer_may_speak_of_thought_tags():
     text = "A thought lies between <think> and </think> tags."
-    assert run([text]).output == text
+    shown = "Like so:\n```\n<think>\nx\n</think>\n```\nDone."
+    assert [run([one]).output for one in (text, shown)] == [text, shown]
 
 
 @pytest.mark.parametrize("unfinished", ["queued", '{"done": false}', {"phase": "compiling"}, "40%"])

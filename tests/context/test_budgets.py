@@ -159,3 +159,20 @@ def test_no_call_starts_after_the_deadline(monkeypatch):
     result = Agent(model, [work], budget=Budget(seconds=100)).run("Go.")
     assert [call.status for call in result.calls] == ["ok", "ok", "refused"]
     assert result.stop_reason == "budget"
+
+
+def test_the_deadline_holds_for_nested_runs_and_for_approvals():
+    class Silent(ScriptedModel):
+        async def generate(self, *_):
+            await asyncio.Event().wait()
+
+    async def delegate() -> str:
+        return (await Agent(Silent([])).arun("Help.")).stop_reason
+
+    async def approve(call):
+        await asyncio.Event().wait()
+
+    tools = [delegate, tool(needs_approval=True)(look)]
+    model = ScriptedModel([[("delegate", {}), ("look", {"n": 1})]])
+    nested, asked = Agent(model, tools, approve=approve, budget=Budget(seconds=1)).run("Go.").calls
+    assert (nested.output, asked.status) == ("budget", "refused")

@@ -1,5 +1,7 @@
 """Call formats: the syntax in which each model family writes calls. Users name one as `dialect`."""
 
+from dataclasses import replace
+
 from agent_runtime.errors import ConfigError
 from agent_runtime.models.formats.base import CallFormat
 from agent_runtime.models.formats.gemma4 import Gemma4
@@ -26,8 +28,13 @@ def pick_dialect(name: str | None, template: str, model: str = "") -> CallFormat
         return type(native)(profile)
     for known, dialect in DIALECTS.items():
         if _plain(known) == _plain(name):
-            chosen = SMOLLM2 if isinstance(dialect, SmolLM2) and dialect is not native else profile
-            return type(dialect)(chosen, native=dialect is native)
+            if isinstance(dialect, SmolLM2) and dialect is not native:
+                profile = SMOLLM2
+            elif (
+                dialect is not native
+            ):  # The profile's prompt shows calls in the model's own format.
+                profile = replace(profile, tools_prompt="", plan_characters=0)
+            return type(dialect)(profile, native=dialect is native)
     raise ConfigError(f"dialect is one of {', '.join(DIALECTS)}, not {name!r}.")
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from agent_runtime.messages import (
     ToolResultsMessage,
     shared_instructions,
 )
-from agent_runtime.models.formats.listing import compact
+from agent_runtime.models.formats.listing import compact, signature
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.grammar.parameters import as_dict
 from agent_runtime.models.model import GenerationParams
@@ -109,21 +109,28 @@ class CallFormat(ABC):
         return {"type": "function", "function": spec}
 
     def write_tool(self, tool: ToolDefinition) -> str:
+        if self.profile.tool_style == "signature":
+            return signature(tool)
         return dumps(compact(tool) if self.profile.tool_style == "compact" else self.describe(tool))
 
     def write_tools(self, tools: Sequence[ToolDefinition]) -> str:
+        if self.profile.tool_style == "signature":
+            return "\n".join(map(self.write_tool, tools))
         if self.profile.tool_style == "compact":
             return f"<tools>[{', '.join(map(self.write_tool, tools))}]</tools>"
         return "<tools>\n" + "\n".join(map(self.write_tool, tools)) + "\n</tools>"
 
     def preamble(
-        self, instructions: str, tools: Sequence[ToolDefinition]
+        self, instructions: str, tools: Sequence[ToolDefinition], quote: Callable[[str], str] = str
     ) -> tuple[str, Chat | None]:
-        """The system message, and the tools to hand to the chat template."""
+        """The system message, and the tools to hand to the chat template.
+
+        `quote` is applied to all of the message but the profile's own wording.
+        """
         if not tools:
-            return instructions, None
+            return quote(instructions), None
         if self._native and not self.profile.tools_prompt:
-            return instructions, [self.describe(tool) for tool in tools]
+            return quote(instructions), [self.describe(tool) for tool in tools]
         template = self.profile.tools_prompt or _TOOLS_PROMPT
         parts = {
             "instructions": f"{instructions}\n\n" if instructions else "",
@@ -133,7 +140,11 @@ class CallFormat(ABC):
         for needed in ("tools", "instructions"):  # A profile cannot lose either by omission.
             if f"{{{needed}}}" not in template:
                 template = f"{{{needed}}}{template}"
-        return re.sub(r"\{(instructions|tools|example)}", lambda m: parts[m[1]], template), None
+        return re.sub(
+            r"\{(instructions|tools|example)}",
+            lambda m: parts[m[1]] if m[1] == "example" else quote(parts[m[1]]),
+            template,
+        ), None
 
     def more_tools(self, tools: Sequence[ToolDefinition]) -> str:
         """Introduces tools that were found after the prompt began."""
@@ -145,11 +156,11 @@ class CallFormat(ABC):
         unfinished = notes or ToolResultsMessage(tuple(calls)).invite_a_call
         closing = self.profile.after_errors if unfinished else self.profile.after_results
         notes = [*notes, closing] if last and closing else notes
-        if self._native:
+        if self._native and not self.profile.label_results:
             results = [{"role": "tool", "name": c.name, "content": c.report} for c in calls]
             return results + [{"role": "user", "content": note} for note in notes]
-        alone = len(calls) == 1
-        lines = "\n".join(f"{c.name}({_arguments(c, alone)}): {c.report}" for c in calls)
+        alone, named = len(calls) == 1, self.profile.label_results
+        lines = "\n".join(f"{c.name}({_arguments(c, alone, named)}): {c.report}" for c in calls)
         return [{"role": "user", "content": "\n\n".join([f"Tool results:\n{lines}", *notes])}]
 
     def call_bias(self, prompt: Prompt, tools: Sequence[ToolDefinition]) -> float:
@@ -164,7 +175,11 @@ class CallFormat(ABC):
         return profile.call_bias
 
 
-def _arguments(call: Call, alone: bool) -> str:
+def _arguments(call: Call, alone: bool, named: bool) -> str:
     """Enough of a call's arguments to tell it from the other calls of its turn."""
-    values = (dumps(value) for value in call.arguments.values())
-    return ", ".join(v if len(v) <= 60 else f"{'' if alone else v[:60]}..." for v in values)
+    shown = []
+    for name, value in call.arguments.items():
+        if len(text := dumps(value)) > 60:
+            text = "..." if alone else f"{text[:60]}..."
+        shown.append(f"{name}={text}" if named else text)
+    return ", ".join(shown)

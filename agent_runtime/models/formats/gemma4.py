@@ -44,7 +44,7 @@ class Gemma4(CallFormat):
 
     def results(self, calls: Sequence[Call], notes: list[str], *, last: bool) -> Chat:
         chat = super().results(calls, notes, last=last)
-        if not self._native:
+        if not self._native or self.profile.label_results:
             return chat
         # The template renders results only after their calls, which `after_calls` then removes.
         tool_calls = []
@@ -54,7 +54,11 @@ class Gemma4(CallFormat):
         return [{"role": "assistant", "content": "", "tool_calls": tool_calls}, *chat]
 
     def after_calls(self, rendered: str) -> str:
-        return rendered.rpartition(_CLOSER)[2] if self._native else rendered
+        return (
+            rendered.rpartition(_CLOSER)[2]
+            if self._native and not self.profile.label_results
+            else rendered
+        )
 
     def calls_rule(self, lark: LarkBuilder, params: GenerationParams) -> str:
         options = " | ".join(

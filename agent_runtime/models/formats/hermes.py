@@ -24,7 +24,9 @@ class Hermes(CallFormat):
     def calls_rule(self, lark: LarkBuilder, params: GenerationParams) -> str:
         call = json_calls.call_rule(lark, params.tools)
         body = lark.rule(f'"\\n" {call} "\\n" {lark.tag("</tool_call>")}')
-        return lark.repeat(body, f'"\\n" {lark.tag(self.opener)}', params.max_calls)
+        calls = lark.repeat(body, f'"\\n" {lark.tag(self.opener)}', params.max_calls)
+        # A model that ends its turn with a line break must not be forced into another call.
+        return f'{calls} "\\n"?'
 
     def read_call(
         self, text: str, tools: Mapping[str, ToolDefinition]

@@ -2,10 +2,10 @@
 
 import codecs
 
-from agent_runtime.events import Text
+from agent_runtime.events import Text, Thought
 from agent_runtime.messages import ToolCall
 from agent_runtime.models.formats.base import CallFormat
-from agent_runtime.models.formats.turn_grammar import ThoughtMode
+from agent_runtime.models.formats.turn_grammar import ANSWER, PLAN, ThoughtMode
 from agent_runtime.models.model import GenerationParams, Listener
 
 
@@ -21,15 +21,19 @@ class StreamingToolParser:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unread = ""
         self._calling = False
-        self.text = ""
+        self._plan_due = params.plan
+        self._answering = False
+        self.text = self.thought = ""
         self.calls: list[ToolCall] = []
         self.declined = False
 
     def feed(self, data: bytes) -> None:
         self._unread += self._decoder.decode(data)
-        if self._thinking():
+        if self._thinking() or self._planning():
             return
-        if not self._calling:
+        if self._answering:
+            self._say(len(self._unread))
+        elif not self._calling:
             self._read_text()
         while self._calling and (found := self._dialect.read_call(self._unread, self._tools)):
             call, end = found
@@ -46,7 +50,7 @@ class StreamingToolParser:
             and self._unread.startswith(self._dialect.profile.refusals)
         ):
             self.declined = not self._params.answer
-        if not (self._calling or self.declined or self._thought == "open"):
+        if not (self._calling or self.declined or self._thought == "open" or self._plan_due):
             self._say(len(self._unread))
 
     def _thinking(self) -> bool:
@@ -55,11 +59,34 @@ class StreamingToolParser:
             if marks.start.startswith(self._unread):
                 return True
             self._thought = "open" if self._unread.startswith(marks.start) else "none"
+            self._unread = self._unread.removeprefix(marks.start)
         if self._thought == "open":
-            _, ended, rest = self._unread.partition(marks.end + marks.gap)
+            closing = marks.end + marks.gap
+            said, ended, rest = self._unread.partition(closing)
             if ended:
                 self._thought, self._unread = "none", rest
+                self._think(said)
+            else:  # Its end may yet become the closing mark.
+                self._unread = said[-len(closing) :]
+                self._think(said[: -len(closing)])
         return self._thought == "open"
+
+    def _planning(self) -> bool:
+        """Read the plan's line, and wait to see whether calls or the answer follow it."""
+        if self._plan_due:
+            line, ended, rest = self._unread.partition("\n")
+            if not ended or (ANSWER.startswith(rest) and rest != ANSWER):
+                return True
+            self._think(("\n" if self.thought else "") + line.removeprefix(PLAN))
+            self._answering = rest.startswith(ANSWER)
+            self._calling, self._plan_due = not self._answering, False
+            self._unread = rest.removeprefix(ANSWER)
+        return False
+
+    def _think(self, text: str) -> None:
+        if text if self.thought else text.strip():
+            self.thought += text
+            self._listen(Thought(text))
 
     def _read_text(self) -> None:
         opener, unread = self._dialect.opener, self._unread

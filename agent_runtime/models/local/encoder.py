@@ -23,13 +23,17 @@ from agent_runtime.messages import (
     media_of,
 )
 from agent_runtime.models.formats.base import CallFormat, Chat
-from agent_runtime.models.formats.turn_grammar import ThoughtMode
+from agent_runtime.models.formats.turn_grammar import ANSWER, PLAN, ThoughtMode
 from agent_runtime.models.local.images import PAD, ImageProcessor, Part, ProcessedImage
 from agent_runtime.models.local.tokenizer import PLACEHOLDER, ChatTokenizer
+
+_SYSTEM = "\ufdd2"
 
 
 @dataclass(frozen=True)
 class EncodedPrompt:
+    """A prompt's tokens, and the images that some of them stand for."""
+
     tokens: list[int]
     preamble: int = 0
     """How many tokens come before the first message's text."""
@@ -100,14 +104,18 @@ class PromptEncoder:
         return EncodedPrompt(tokens, preamble, tuple(images), video_tokens)
 
     def _opening(self, prompt: Prompt, group: list[Message]) -> EncodedPrompt:
-        system, tools = self._dialect.preamble(prompt.instructions, prompt.tools)
+        tokenizer = self._tokenizer
+        system, tools = self._dialect.preamble(prompt.instructions, prompt.tools, tokenizer.quote)
+        # The profile's wording may hold control tokens, so it goes in after the chat is quoted.
+        stand_in = _SYSTEM if self._dialect.profile.tools_prompt and prompt.tools else system
 
         def encode(chat: Chat) -> list[int]:
             if system and self._has_system_role:
-                chat = [{"role": "system", "content": system}, *chat]
+                chat = [{"role": "system", "content": stand_in}, *chat]
             elif system:
-                chat = [chat[0] | {"content": _joined(system, chat[0]["content"])}, *chat[1:]]
-            return self._tokenizer.encode(self._tokenizer.render(chat, tools, think=self._think))
+                chat = [chat[0] | {"content": _joined(stand_in, chat[0]["content"])}, *chat[1:]]
+            text = tokenizer.render(chat, tools, think=self._think)
+            return tokenizer.encode(text.replace(stand_in, system, 1))
 
         encoded = self._expanded(encode(self._chat(group)), group)
         # Cache scopes share the preamble. No message starts like both of these, so it holds none.
@@ -154,6 +162,9 @@ class PromptEncoder:
             return reply.tokens[1]
         calls = tokenizer.quote([(call.name, call.arguments) for call in reply.calls])
         text = self._dialect.write_reply(tokenizer.quote(reply.text), calls)
+        if reply.thought and self._dialect.profile.plan_characters:
+            plan = tokenizer.quote(reply.thought.splitlines()[-1])
+            text = f"{PLAN}{plan}\n{'' if calls else ANSWER}{text}"
         closing = f"\n{marks.end}{marks.gap}" if self.thought(before) == "open" else ""
         return tokenizer.encode(closing + text)
 

@@ -9,6 +9,10 @@ from agent_runtime.models.local.tokenizer import PLACEHOLDER, ChatTokenizer
 # Matching this many characters before a tool's name tells it from an argument called "name".
 _LEAD_CHARS = 14
 _LONGEST_TOKEN = 24
+_INTENT = re.compile(
+    rb"Thought: .*\bI(?: need| can| should| must| will|'ll)(?: now)?(?: to)? "
+    rb"(?!not|to |now |answer|ask|tell|inform|say|give|provide|report|sum|add up|calculate|compare)"
+)
 
 
 class ToolNameLogitsProcessor:
@@ -52,3 +56,17 @@ class ToolNameLogitsProcessor:
                 if len(tokens := self._ll_tokenizer.tokenize_bytes(suffix[:end])) == 1:
                     biases[tokens[0]] = bias - max(suffixes.values())
         return biases
+
+
+class PlanLogitsProcessor:
+    """Favours a call after a line of plan that says there is something left to do."""
+
+    def __init__(self, dialect: CallFormat, tokenizer: ChatTokenizer) -> None:
+        self._ll_tokenizer = tokenizer.ll_tokenizer
+        self._bias = {tokenizer.encode(dialect.opener)[0]: dialect.profile.plan_bias}
+
+    def __call__(self, output: Sequence[int]) -> Mapping[int, float]:
+        if not self._ll_tokenizer.decode_bytes(list(output[-1:])).endswith(b"\n"):
+            return {}
+        line = self._ll_tokenizer.decode_bytes(list(output[-128:]))[:-1].rpartition(b"\n")[2]
+        return self._bias if _INTENT.search(line) else {}

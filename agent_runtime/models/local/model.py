@@ -14,6 +14,7 @@ from agent_runtime.engine.request import (
     Finished,
     Prefilled,
     common_prefix,
+    text_tokens,
 )
 from agent_runtime.engine.sampling import ANY_TEXT
 from agent_runtime.errors import ContextOverflow
@@ -23,6 +24,7 @@ from agent_runtime.messages import (
     Modality,
     Prompt,
     ToolDefinition,
+    ToolResultsMessage,
     Usage,
     UserMessage,
     media_of,
@@ -33,7 +35,7 @@ from agent_runtime.models.formats.turn_grammar import turn_grammar
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.local.encoder import EncodedPrompt, PromptEncoder
 from agent_runtime.models.local.images import find_image_processor
-from agent_runtime.models.local.logits import ToolNameLogitsProcessor
+from agent_runtime.models.local.logits import PlanLogitsProcessor, ToolNameLogitsProcessor
 from agent_runtime.models.local.proposer import ToolCallProposer
 from agent_runtime.models.local.tokenizer import ChatTokenizer
 from agent_runtime.models.model import GenerationParams, Listener, ModelResponse
@@ -43,6 +45,8 @@ from agent_runtime.run_context import NO_RUN, RunContext
 
 
 class LocalModel:
+    """Encodes a prompt, decodes a turn under its grammar, and parses the calls as they come."""
+
     def __init__(
         self,
         engine: LLMEngine,
@@ -89,6 +93,9 @@ class LocalModel:
     def count(self, prompt: Prompt) -> int:
         return len(self._encoder.encode(prompt).tokens)
 
+    def render(self, prompt: Prompt) -> str:
+        return self.tokenizer.decode(text_tokens(self._encoder.encode(prompt).tokens))
+
     def count_tool(self, tool: ToolDefinition) -> int:
         return self._encoder.count_tool(tool)
 
@@ -98,6 +105,8 @@ class LocalModel:
     async def generate(
         self, prompt: Prompt, params: GenerationParams, listen: Listener, run: RunContext = NO_RUN
     ) -> ModelResponse:
+        if self.profile.plan_characters and prompt.all_tools and not params.summarising:
+            params = replace(params, plan=True)
         encoded = await self._encode(prompt)
         size = len(encoded.tokens)
         if size >= self.context_limit:
@@ -133,7 +142,10 @@ class LocalModel:
         parser.finish(cut_off=cut_off)
         # A turn that was cut off is written anew, without its broken call.
         reply = AssistantMessage(
-            parser.text, tuple(parser.calls), None if cut_off else (self.tokenizer.id, tokens)
+            parser.text,
+            tuple(parser.calls),
+            None if cut_off else (self.tokenizer.id, tokens),
+            thought=parser.thought.strip(),
         )
         usage = Usage(size, update.cached_tokens, update.output_tokens, size, update.passes)
         usage = replace(usage, image_tokens=encoded.image_tokens, video_tokens=encoded.video_tokens)
@@ -167,14 +179,23 @@ class LocalModel:
 
     def _logits_processor(
         self, prompt: Prompt, params: GenerationParams
-    ) -> ToolNameLogitsProcessor | None:
+    ) -> ToolNameLogitsProcessor | PlanLogitsProcessor | None:
         dialect, weight = self.dialect, self.profile.retrieval_bias
         bias = dialect.call_bias(prompt, params.tools)
+        if params.opening_bias:
+            first = {self.tokenizer.encode(word)[0]: b for word, b in params.opening_bias.items()}
+            return ToolNameLogitsProcessor(dialect, self.tokenizer, first, {})
+        # Before any result, a plan such as "I need to translate this" may need no tool.
+        has_begun = any(isinstance(m, ToolResultsMessage) for m in prompt.messages[-2:])
+        if params.plan and self.profile.plan_bias and has_begun:
+            return PlanLogitsProcessor(dialect, self.tokenizer)
         if not params.tools or not (bias or weight):
             return None
         names = {t.name: weight * params.odds.get(t.name, 0) for t in params.tools}
         # Held back from a real call, a model may write one as plain text, which would not run.
-        spelled = [name for name in names if name[0].islower()] + ["{", "[{"] * (not params.answer)
+        spelled = [name for name in names if name[0].islower()]
+        if not params.answer:
+            spelled += ["{", "[{"]
         opening = {self.tokenizer.encode(text)[0]: 2 * bias for text in spelled}
         opening[self.tokenizer.encode(dialect.opener)[0]] = bias
         return ToolNameLogitsProcessor(dialect, self.tokenizer, opening, names)

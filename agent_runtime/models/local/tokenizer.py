@@ -71,6 +71,9 @@ class ChatTokenizer:
         tokens: list[int] = self._backend.encode(encodable(text), add_special_tokens=False).ids
         return tokens
 
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._backend.decode(tokens, skip_special_tokens=False))
+
     def render(self, chat: Chat, tools: Chat | None = None, *, think: bool = False) -> str:
         """The template's text for `chat`, up to where the model writes."""
         text: str = self._hf_tokenizer.apply_chat_template(

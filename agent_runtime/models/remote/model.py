@@ -87,6 +87,9 @@ class ServerModel:
     def count(self, prompt: Prompt) -> int:
         return self._tokens.count(prompt)
 
+    def render(self, prompt: Prompt) -> str:
+        return json.dumps(self._requests.prompt_fields(prompt), ensure_ascii=False, indent=1)
+
     def count_tool(self, tool: ToolDefinition) -> int:
         return self._tokens.scaled(estimate((self.dialect or GENERIC).write_tool(tool)))
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agent_runtime.messages import Call
+from agent_runtime.run.guards.turn import begins_with_a_write_verb
 
 _SLOW_SECONDS = 0.25
 _UNFINISHED = re.compile(
@@ -14,7 +15,7 @@ _UNFINISHED = re.compile(
     r'|"(done|ready|finished|complete|completed)": false|^\W*\w+ing\W*$|": "\w+ing"',
     re.IGNORECASE,
 )
-_POLLS = re.compile(r"poll|wait|sleep|status|state|progress", re.IGNORECASE)
+_POLLS = re.compile(r"poll|wait|sleep|status|state|progress|job|task|check", re.IGNORECASE)
 
 
 class RepeatDetector:
@@ -49,7 +50,7 @@ class RepeatDetector:
 
 def _is_waiting(call: Call) -> bool:
     """It took a while and said little, or its name or result speaks of work in progress."""
-    if call.error is not None:
+    if call.error is not None or begins_with_a_write_verb(call.name):
         return False
     brief = len(call.output) <= 500
     signs = call.seconds >= _SLOW_SECONDS or _UNFINISHED.search(call.output[:500])

@@ -10,23 +10,30 @@ from typing import Any
 
 from agent_runtime.context.view import texts
 from agent_runtime.errors import Refusal
-from agent_runtime.messages import AssistantMessage, ToolCall
+from agent_runtime.messages import AssistantMessage, ToolCall, ToolResultsMessage
+from agent_runtime.run.guards.turn import GuardContext
 from agent_runtime.run.hooks import Hook
 from agent_runtime.run_context import RunContext
-from agent_runtime.tools.tool import Tool
 
 _THOUGHT = re.compile(
-    r"\A\s*(?:<(think|thinking)>(?P<tagged>.*?)(?:</\1>|\Z)|(?P<opened>.*?)\n</think>(?=\n|\Z))\s*",
+    r"\A\s*(?:(?:<think(?:ing)?>|\[THINK])(?P<tagged>.*?)(?:</think(?:ing)?>|\[/THINK]|\Z)"
+    r"|(?P<opened>(?:(?!<think>).)*?)\n</think>(?=\n|\Z))\s*",
     re.DOTALL,
 )
 _WRAPPING = re.compile(
-    r"(?:\s|[,;]|```\w*|</?(?:tool_call|tool_calls|function_call|tools?)>|\[TOOL_CALLS])*"
+    r"(?:\s|[,;]|```\w*|</?(?:tool_call|tool_calls|function_call|tools?)>|\[TOOL_CALLS]"
+    r"|<\|python_tag\|>)*"
 )
 _CALL_START = re.compile(
     r'(?:\{\s*"(?:name|tool|function)"\s*:\s*"|<function=|\[TOOL_CALLS])([\w.-]+)'
     r'(?:>|\[ARGS]|"\s*,\s*"(?:arguments|parameters|args)")'
 )
-_ASKS_FOR_AN_EXAMPLE = re.compile(r"\b(json|example|syntax|format|how (do|would|to))\b", re.I)
+_PYTHON_CALL_LINE = re.compile(r"^[ \t]*([\w.]+)\(.*\)\s*\Z", re.MULTILINE)
+_ASKS_FOR_AN_EXAMPLE = re.compile(
+    r"\b(show|give|write|draft|what)\b.{0,200}(?<![\w./@-])(json|example|syntax|format)\b(?![./]\w)"
+    r"|\bhow (do|would|to)\b.{0,200}\bcall\b|(\bnot|n't|\bwithout) (run|call|execut)",
+    re.IGNORECASE,
+)
 _EMPTY = "Your reply was empty. Give your answer, or make a call."
 _AS_TEXT = "You wrote a call as text, so it did not run. Make it as a real tool call."
 
@@ -34,26 +41,33 @@ _AS_TEXT = "You wrote a call as text, so it did not run. Make it as a real tool 
 class ReplyGuard(Hook):
     """Sets thoughts apart, runs calls that were written as text, and refuses an empty turn.
 
-    `offered` finds a tool that the turn may call, and `is_typed_answer` recognises a valid one.
+    `is_typed_answer` recognises a valid value of the agent's output type.
     """
 
-    def __init__(
-        self, offered: Callable[[str], Tool | None], is_typed_answer: Callable[[str], bool]
-    ) -> None:
-        self._offered, self._is_typed_answer = offered, is_typed_answer
+    def __init__(self, context: GuardContext, is_typed_answer: Callable[[str], bool]) -> None:
+        self._context, self._is_typed_answer = context, is_typed_answer
 
     async def after_turn(self, run: RunContext, reply: AssistantMessage) -> AssistantMessage:
-        if found := _THOUGHT.match(reply.text):
+        while found := _THOUGHT.match(reply.text):
             thought = reply.thought + (found["tagged"] or found["opened"] or "").strip()
             reply = replace(reply, text=reply.text[found.end() :], thought=thought)
         if reply.calls or reply.cut_off or run.purpose != "turn":
             return reply
         if not reply.text.strip():
             raise Refusal(_EMPTY)
-        calls = _only_calls(reply.text)
+        if words := _before_echoed_calls(run, reply.text):
+            return replace(reply, text=words)
+        calls = _leading_calls(reply.text)
         named = [call.name for call in calls] or _CALL_START.findall(reply.text)
-        if not any(map(self._offered, named)) or self._is_text(run, reply.text):
+        named = named or _PYTHON_CALL_LINE.findall(reply.text)
+        known = any(self._context.find(n) or self._context.find(n.split(".")[-1]) for n in named)
+        made_up = bool(self._context.offered() and _CALL_START.search(reply.text))
+        if not (known or made_up) or self._is_text(run, reply.text):
             return reply
+        if any(_was_read(run, call) for call in calls):
+            return reply
+        if not known:
+            raise Refusal(f"You cannot call {named[0]!r}. Use another tool, or answer in words.")
         if not calls:
             raise Refusal(_AS_TEXT)
         return replace(reply, text="", calls=tuple(calls), tokens=None)
@@ -73,6 +87,26 @@ class ReplyGuard(Hook):
         return any(core in _bare(source) for source in sources)
 
 
+def _before_echoed_calls(run: RunContext, text: str) -> str:
+    """The answer, if it ends by repeating calls that have run. Those must not be made again."""
+    begun = _CALL_START.search(text)
+    if not begun or _ASKS_FOR_AN_EXAMPLE.search(run.request):
+        return ""
+    echoed = {call.signature for call in _leading_calls(text[begun.start() :])}
+    made = {call.signature for call in run.calls if call.status == "ok"}
+    return text[: begun.start()].rstrip() if echoed and echoed <= made else ""
+
+
+def _was_read(run: RunContext, call: ToolCall) -> bool:
+    """Whether a result or an attachment names its tool and parameters, in any order or escaping."""
+    for message in run.messages:
+        results = message.calls if isinstance(message, ToolResultsMessage) else ()
+        sources = [c.output for c in results] + [d.text for d in getattr(message, "documents", ())]
+        if any(all(word in source for word in (call.name, *call.arguments)) for source in sources):
+            return True
+    return False
+
+
 def _bare(text: str) -> str:
     return re.sub(r"[\W_]+", "", text)
 
@@ -82,8 +116,8 @@ def _skip_wrapping(text: str, at: int) -> int:
     return found.end() if found else at
 
 
-def _only_calls(text: str) -> list[ToolCall]:
-    """The calls that make up the whole of `text`, as JSON or in Python's syntax."""
+def _leading_calls(text: str) -> list[ToolCall]:
+    """The calls with which `text` begins, as JSON or in Python's syntax."""
     for read in (_json_calls, _python_calls):
         with suppress(ValueError, TypeError, KeyError, SyntaxError, RecursionError, MemoryError):
             calls = list(read(text))
@@ -93,8 +127,10 @@ def _only_calls(text: str) -> list[ToolCall]:
 
 
 def _json_calls(text: str) -> Iterator[ToolCall]:
-    at = 0
+    at = start = _skip_wrapping(text, 0)
     while (at := _skip_wrapping(text, at)) < len(text):
+        if at > start and not text.startswith('{"', at):
+            return  # What follows its calls can only be a guess at their results.
         value, at = json.JSONDecoder().raw_decode(text, at)
         if isinstance(value, dict):
             value = value.get("tool_calls", [value])

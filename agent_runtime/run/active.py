@@ -14,7 +14,7 @@ from agent_runtime._utils.files import stamp
 from agent_runtime._utils.portal import services
 from agent_runtime.context.history import HistoryIndex
 from agent_runtime.context.view import PromptView, Summary
-from agent_runtime.conversation.conversation import Conversation
+from agent_runtime.conversation.conversation import Conversation, RunState
 from agent_runtime.conversation.stored import StoredConversation
 from agent_runtime.errors import SandboxError
 from agent_runtime.messages import Message, Result, ToolResultsMessage
@@ -28,7 +28,7 @@ _MAX_NAMED = 20
 
 
 @dataclass
-class Session:
+class ConversationCache:
     """The parts of a conversation that are never stored."""
 
     messages: list[Message]
@@ -37,14 +37,16 @@ class Session:
     history: HistoryIndex = field(default_factory=HistoryIndex)
     context: object = None
     """The caller's object for the unfinished run."""
+    run: RunState | None = None
+    """The run that `context` belongs to. Another agent may have begun a new one since."""
 
 
-class SessionManager:
-    """Holds an agent's sessions, keeps paused runs alive, and ends sandboxes that are done."""
+class ActiveConversations:
+    """Holds each conversation's cache, keeps paused runs alive, and ends the others' sandboxes."""
 
     def __init__(self, registry: ToolRegistry) -> None:
         self._registry = registry
-        self._sessions = WeakKeyDictionary[Conversation, Session]()
+        self._caches = WeakKeyDictionary[Conversation, ConversationCache]()
         self._temporary = WeakSet[Conversation]()
         self._paused: dict[Conversation, None] = {}
         self._stops: dict[Conversation, tuple[float, ref[Result]]] = {}
@@ -73,27 +75,27 @@ class SessionManager:
 
     def clear(self) -> None:
         with self._lock:
-            for kept in (self._paused, self._stops, self._recent, self._sessions):
+            for kept in (self._paused, self._stops, self._recent, self._caches):
                 kept.clear()
 
-    def current(self, conversation: Conversation) -> Session:
-        """Its session, made anew if another agent or process has rewritten its prompt."""
-        state, known = conversation.state, self._sessions.get(conversation)
+    def current(self, conversation: Conversation) -> ConversationCache:
+        """Its cache, made anew if another agent or process has rewritten its prompt."""
+        state, known = conversation.state, self._caches.get(conversation)
         summary = Summary(state.summary, state.folded, state.kept)
         if known and known.messages is conversation.messages and known.view.summary == summary:
             return known
-        return Session(conversation.messages, PromptView(summary=summary))
+        return ConversationCache(conversation.messages, PromptView(summary=summary))
 
     @asynccontextmanager
-    async def using(self, conversation: Conversation) -> AsyncIterator[Session]:
+    async def using(self, conversation: Conversation) -> AsyncIterator[ConversationCache]:
         with self._lock:
             self._stops.pop(conversation, None)
-            is_new = conversation not in self._sessions
-            self._sessions[conversation] = session = self.current(conversation)
+            is_new = conversation not in self._caches
+            self._caches[conversation] = cache = self.current(conversation)
         try:
             if is_new:
                 await self._introduce(conversation)
-            yield session
+            yield cache
         finally:
             for done in self._release(conversation):
                 if done in self._temporary:
@@ -143,17 +145,18 @@ class SessionManager:
 
 
 @asynccontextmanager
-async def tentatively(conversation: Conversation, session: Session) -> AsyncIterator[None]:
+async def tentatively(conversation: Conversation, cache: ConversationCache) -> AsyncIterator[None]:
     """Undo a request that is added here and gets no turn, so that it changes nothing."""
     position, state = len(conversation.messages), copy.deepcopy(conversation.state)
-    view, context = session.view, session.context
+    state.progress = conversation.state.progress  # The cache knows it by identity.
+    view, context, run = cache.view, cache.context, cache.run
     try:
         yield
     finally:
         if len(conversation.messages) == position + 1:
             conversation.rewrite(position)
-            conversation.state = state
-            session.view, session.context, session.history = view, context, HistoryIndex()
+            conversation.state, cache.run = state, run
+            cache.view, cache.context, cache.history = view, context, HistoryIndex()
             await conversation.save()
 
 
