@@ -1,5 +1,5 @@
 PYTHON ?= python3
-MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
+MODEL ?= HuggingFaceTB/SmolLM3-3B
 BIN := .venv/bin
 INSTALLED := .venv/installed
 

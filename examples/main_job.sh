@@ -1,5 +1,5 @@
 #!/bin/sh
-# What `make run` runs: parallel calls out of 145 tools and an MCP server, then Python in a sandbox.
+# What `make run` runs: parallel calls out of 145 tools, a chain of calls, and sandboxed Python.
 set -eu
 root=$(dirname "$0")/..
 
@@ -32,6 +32,8 @@ install_bubblewrap() {
 
 ask "Get the current time in Tokyo, the prime factors of 9009, and the 30th Fibonacci number." \
     --tools "$root/tools" --mcp "$root/tools/mcp/time.json"
+
+ask "Find the 12th Fibonacci number, then write it in Roman numerals." --tools "$root/tools"
 
 has_sandbox || install_bubblewrap
 status=0

@@ -8,6 +8,6 @@ def weather(city: str) -> str:
     return {"Oslo": "-3 C, snow", "Lima": "24 C, sunny"}.get(city, "unknown")
 
 
-with Agent("HuggingFaceTB/SmolLM2-1.7B-Instruct", tools=[weather]) as agent:
+with Agent("HuggingFaceTB/SmolLM3-3B", tools=[weather]) as agent:
     result = agent.run("Get the weather in Oslo and Lima. Which is warmer?")
 print(result.output)

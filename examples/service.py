@@ -19,7 +19,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from agent_runtime import Agent, AgentRuntimeError, Budget, ConfigError, Context
 
-MODEL = os.environ.get("AGENT_RUNTIME_MODEL", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
+MODEL = os.environ.get("AGENT_RUNTIME_MODEL", "HuggingFaceTB/SmolLM3-3B")
 ORDERS = {"customer-1": {17: "shipped"}, "customer-2": {18: "delayed"}}
 
 

@@ -159,7 +159,7 @@ def output_of(*command):
 @pytest.mark.docker
 def test_the_main_job():
     printed = output_of("sh", ROOT / "examples/main_job.sh")
-    _, tools, python = printed.split("\n> ")
+    _, tools, _chain, python = printed.split("\n> ")
     assert says(r"(?<!\d, )3,? 3,? 7,? 11,? (?:and )?13", 832040)(tools) is None
     assert says(338350)(python) is None
 
@@ -167,7 +167,9 @@ def test_the_main_job():
 def test_the_quickstart():
     example = ROOT / "examples/quickstart.py"
     assert example.read_text().partition("\n\n")[2] in (ROOT / "README.md").read_text()
-    answer = output_of(sys.executable, example)
+    answer = output_of(
+        sys.executable, "-c", example.read_text().replace("HuggingFaceTB/SmolLM3-3B", LARGE)
+    )
     assert says("warmer")(answer) is None and picks("Lima", ["Oslo"], "warmer")(answer) is None
 
 

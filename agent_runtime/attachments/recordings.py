@@ -13,6 +13,7 @@ import av
 import PIL.Image
 from av.container import InputContainer
 from av.stream import Disposition
+from av.video.reformatter import VideoReformatter
 
 from agent_runtime.attachments.attachment import Attachment, cannot_see
 from agent_runtime.attachments.images import encode
@@ -171,5 +172,7 @@ def _frame_at(container: InputContainer, stream: av.VideoStream, tick: int) -> a
 
 def _upright(frame: av.VideoFrame, stream: av.VideoStream) -> Image:
     width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    picture = PIL.Image.fromarray(frame.reformat(width, frame.height, "rgb24").to_ndarray())
+    # `frame.reformat` keeps worker threads, and a forked child hangs when it frees them.
+    rgb = VideoReformatter().reformat(frame, width, frame.height, "rgb24")
+    picture = PIL.Image.fromarray(rgb.to_ndarray())
     return encode(picture.rotate(frame.rotation, expand=True), "JPEG", FRAME_PIXELS)

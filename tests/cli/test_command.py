@@ -165,7 +165,8 @@ def test_ctrl_c_cancels_calls_and_stops_servers(tools, tmp_path, number):
 def test_mistakes_get_a_short_error(tmp_path, file, flags, advice):
     (tmp_path / "file").write_text(file)
     flags = [tmp_path / "file" if flag == "FILE" else flag for flag in flags]
-    done = invoke("run", "Go.", *flags, HF_HUB_OFFLINE="1", PATH=str(tmp_path))
+    nowhere = {"PATH": str(tmp_path), "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
+    done = invoke("run", "Go.", *flags, HF_HUB_OFFLINE="1", **nowhere)
     assert done.returncode in (1, 4) and advice in done.stderr
     assert "Traceback" not in done.stderr and len(done.stderr) < 700
 

@@ -13,6 +13,7 @@ from agent_runtime.models.formats.turn_grammar import turn_grammar
 from agent_runtime.models.grammar.lark import LarkBuilder
 from agent_runtime.models.local.encoder import PromptEncoder
 from agent_runtime.models.local.tokenizer import ChatTokenizer
+from agent_runtime.models.profile import ModelProfile
 from tests.real_parts import QWEN_TAGS
 
 _LLAMA = ("<|start_header_id|>", "<|end_header_id|>"), ("<|eot_id|>", "<|eom_id|>")
@@ -60,7 +61,10 @@ class Family:
 
     @property
     def dialect(self):
-        return pick_dialect(None, self.tokenizer.template)
+        """With SmolLM3's own wording off, so that its template is tested like the others."""
+        found = pick_dialect(None, self.tokenizer.template)
+        plain = ModelProfile(thought_gap=found.profile.thought_gap)
+        return found.with_profile(plain) if self.template == "smollm3" else found
 
     def encoder(self, think=False):
         return PromptEncoder(self.tokenizer, self.dialect, think=think)

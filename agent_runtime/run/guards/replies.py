@@ -61,7 +61,9 @@ class ReplyGuard(Hook):
         named = [call.name for call in calls] or _CALL_START.findall(reply.text)
         named = named or _PYTHON_CALL_LINE.findall(reply.text)
         known = any(self._context.find(n) or self._context.find(n.split(".")[-1]) for n in named)
-        made_up = bool(self._context.offered() and _CALL_START.search(reply.text))
+        # A tool that is not on offer counts if the reply begins with its call, or has used it.
+        meant = calls or any(call.name in named for call in run.calls)
+        made_up = bool(meant and self._context.offered() and _CALL_START.search(reply.text))
         if not (known or made_up) or self._is_text(run, reply.text):
             return reply
         if any(_was_read(run, call) for call in calls):
