@@ -149,7 +149,10 @@ class ArgumentGuard(Hook):
         if stands_in(text, value):
             return True
         words = terms(value) if isinstance(value, str) and not _CODE.fullmatch(value) else []
-        if not all(stands_in(text, number) for number in re.findall(r"\d+", str(value))):
+        if not all(
+            stands_in(text, number) or stands_in(text, int(number[:18]))
+            for number in re.findall(r"\d+", str(value))
+        ):
             return False
         return bool(words) and not exactly and 2 * sum(word in text for word in words) >= len(words)
 
@@ -211,5 +214,8 @@ def _is_placeholder(name: str, value: str | int) -> bool:
 
 
 def stands_in(text: str, value: str | int) -> bool:
-    wanted = str(value).casefold()
+    if isinstance(value, int):  # Also as in "12th", "5kg" and "1,200".
+        forms = {str(abs(value)), f"{abs(value):,}"}
+        return any(form in text and re.search(rf"(?<!\d){form}(?!\d)", text) for form in forms)
+    wanted = value.casefold()
     return wanted in text and bool(re.search(rf"(?<![^\W_]){re.escape(wanted)}(?![^\W_])", text))
