@@ -106,8 +106,8 @@ def test_a_session_hands_over_the_files_that_it_made(build, any_kind, tmp_path):
         async with opened(box):
             assert await box.take_files("one") == {}
             await box.put_files("one", [tmp_path / "given.csv"])
-            await turn(box, ("bash", "mkdir d; cp given.csv 'd/a\nb'; touch .hidden"))
-            assert await box.take_files("one") == {"d/a\nb": b"1"}
+            await turn(box, ("bash", "mkdir d .git; cp given.csv 'd/a\nb'; touch .hidden .git/a"))
+            assert await box.take_files("one") == {"d/a\nb": b"1", ".hidden": b""}
             await turn(box, ("bash", "echo 2 >made.csv; truncate -s 200M huge"))
             return await box.take_files("one")
 

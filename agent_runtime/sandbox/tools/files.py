@@ -89,9 +89,10 @@ class ContainerFiles:
         return Files(contents, tuple(name for name in changes if name not in contents))
 
     async def _listing(self) -> dict[str, str]:
-        """Each file's size, inode and time of change. Hidden files and caches are skipped."""
+        """Each file's size, inode and time of change. Caches, .git and .venv are skipped."""
         # Two slashes separate the fields, since a path can contain anything else.
-        script = """cd "$1" && find . -name '.?*' -prune -o -name __pycache__ -prune -o -type f \
+        script = """cd "$1" && find . -name .git -prune -o -name .venv -prune \
+            -o -name '.*cache' -prune -o -name __pycache__ -prune -o -type f \
             -exec stat -c '%s %i %z//%n//' {} +; true"""
         listing = (await self._run(script, WORKSPACE)).decode(errors="surrogateescape")
         rows = (row.partition("//./") for row in listing.split("//\n"))
