@@ -19,6 +19,11 @@ from agent_runtime.tools.schema import (
     with_formats_stated,
 )
 
+_LOOK_AROUND = regex.compile(
+    r"(?P<literal>\\.|\[(?:\\.|[^]\\])*])"
+    r"|(?P<look>\(\?<?[=!](?P<inside>(?:(?&literal)|[^()\\[]|\((?&inside)\))*)\))"
+)
+
 
 @dataclass(frozen=True)
 class OutputSpec:
@@ -82,7 +87,7 @@ def _from_schema(schema: dict[str, Any]) -> OutputSpec:
 
 
 def _compiled(output: OutputSpec) -> OutputSpec:
-    """A pattern or grammar has no check after decoding to fall back on, so it must compile."""
+    """Refuse a pattern or a grammar that llguidance cannot compile, before any run."""
     from llguidance import LLMatcher
 
     from agent_runtime.models.formats.turn_grammar import answer_rule
@@ -114,7 +119,9 @@ def _from_outlines(term: Any) -> OutputSpec:
         )
     pattern = dsl.to_regex(term)
     instructions = f"Your final answer must match {pattern}"
-    return OutputSpec(AnswerFormat("regex", pattern), instructions, partial(_matching, pattern))
+    # A grammar cannot look around, so that part is checked after decoding.
+    looser = _LOOK_AROUND.sub(lambda found: "" if found["look"] else found[0], pattern)
+    return OutputSpec(AnswerFormat("regex", looser), instructions, partial(_matching, pattern))
 
 
 def _matching(pattern: str, text: str) -> str:

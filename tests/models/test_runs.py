@@ -104,7 +104,7 @@ def test_a_run_returns_the_typed_value(families, case, tools):
     assert case != "regex" or re.fullmatch(kind.pattern, output)
 
 
-@pytest.mark.parametrize("kind", [Regex("(?!a)b"), CFG("start: missing"), {"type": 3}, Agent])
+@pytest.mark.parametrize("kind", [Regex(r"(a)\1"), CFG("start: missing"), {"type": 3}, Agent])
 def test_an_unusable_output_type_is_refused_at_once(kind):
     with pytest.raises(ConfigError, match="output_type"):
         output_for(kind)
