@@ -138,7 +138,7 @@ SMOLLM2 = ModelProfile(
     # It calls even where no tool fits. Larger penalties make it refuse casual requests.
     call_bias=-2.8,
     described_call_bias=-3.7,
-    retrieval_bias=3.0,
+    retrieval_bias=1.7,
     refusals=(
         "The query cannot be answered",
         "The given question lacks the",

@@ -18,7 +18,7 @@ RECALL_NAME = "recall"
 """The loop adds this tool later, so `allow` may name it before it exists."""
 _FOUND_BY_SEARCH = 3
 _FOUND_BY_STEP = 2
-_LAST_RESORT = -2.5
+_LAST_RESORT = -4.4
 """The log-odds of the runtime's own tools."""
 
 
